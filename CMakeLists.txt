@@ -1,0 +1,19 @@
+cmake_minimum_required(VERSION 3.18)
+project(netfold LANGUAGES C)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+# Fused multiply-adds would make the bits depend on the processor.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fno-trapping-math)
+
+function(native_library name root package)
+  file(GLOB sources CONFIGURE_DEPENDS ${root}/${package}/*.c)
+  add_library(${name} MODULE ${sources})
+  target_link_libraries(${name} PRIVATE m pthread)
+  install(TARGETS ${name} DESTINATION ${package})
+endfunction()
+
+native_library(collective worker_lib netfold/collective/native)
+native_library(dataplane softswitch netfold_switch/native)
+
+install(DIRECTORY p4src/ DESTINATION netfold_controller/p4src)

@@ -1,0 +1,1 @@
+"""The `netfold` command: argument parsing and printing, one module a command."""

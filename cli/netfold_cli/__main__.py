@@ -1,0 +1,3 @@
+from netfold_cli.main import main
+
+main()

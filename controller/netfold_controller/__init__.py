@@ -1,0 +1,1 @@
+"""Grants, moves and reclaims the switches' register memory among running jobs."""

@@ -1,0 +1,1 @@
+"""Fabrics, faults, experiments, benchmarks and the demo."""

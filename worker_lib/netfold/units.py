@@ -1,0 +1,65 @@
+"""Sizes, rates and durations, as people write them and as we print them."""
+
+import math
+import re
+
+from netfold.errors import InputError
+
+_QUANTITY = re.compile(r"\s*(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*([^\d\s.,]*)\s*", re.IGNORECASE)
+_DECIMAL = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_BINARY = {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+_BYTES = {
+    prefix + suffix: factor
+    for prefix, factor in (_DECIMAL | _BINARY).items()
+    for suffix in ("", "b")
+}
+_BITS_A_SECOND = {
+    prefix + suffix: factor
+    for prefix, factor in _DECIMAL.items()
+    for suffix in ("", "bit", "bit/s", "bps", "b/s")
+}
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "": 1, "s": 1}
+_SECONDS |= {"m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def _parse(text: str, units: dict[str, int] | dict[str, float], expected: str) -> float:
+    match = _QUANTITY.fullmatch(text)
+    if match and match[2].lower() in units:
+        value = float(match[1]) * units[match[2].lower()]
+        if math.isfinite(value):
+            return value
+    raise InputError(f"{text!r} is not {expected}")
+
+
+def parse_size_bytes(text: str) -> int:
+    return round(_parse(text, _BYTES, "a size; write it as 4096, 25MiB or 1.5GB"))
+
+
+def parse_rate_bps(text: str) -> float:
+    """A capital B means bytes: 1GB/s is 8Gbit/s."""
+    rate = _parse(text, _BITS_A_SECOND, "a rate; write it as 100Mbit/s, 25Gbit or 10GB/s")
+    return rate * 8 if text.rstrip().endswith(("B/s", "Bps")) else rate
+
+
+def parse_duration_s(text: str) -> float:
+    return _parse(text, _SECONDS, "a duration; write it as 200us, 30s, 90m or 2h")
+
+
+def _format(value: float, steps: list[tuple[float, str]]) -> str:
+    factor, unit = next((step for step in steps if abs(value) >= step[0]), steps[-1])
+    scaled = value / factor
+    return f"{scaled:.0f} {unit}" if abs(scaled) >= 100 else f"{scaled:.3g} {unit}"
+
+
+def format_size(size_bytes: float) -> str:
+    return _format(size_bytes, [(2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")])
+
+
+def format_rate(rate_bps: float) -> str:
+    return _format(rate_bps, [(1e9, "Gbit/s"), (1e6, "Mbit/s"), (1e3, "kbit/s"), (1, "bit/s")])
+
+
+def format_duration(duration_s: float) -> str:
+    if duration_s == 0:
+        return "0 s"
+    return _format(duration_s, [(3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"), (1e-6, "µs")])
