@@ -5,6 +5,7 @@ import sys
 import typer
 
 from netfold.errors import InputError, NetfoldError
+from netfold_cli.topology import topology
 
 app = typer.Typer(
     help="In-network all-reduce for shared training clusters.",
@@ -13,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(topology)
 
 
 @app.callback()

@@ -1,0 +1,51 @@
+"""`netfold topology`: check a topology, list it and draw it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from netfold_cli.printing import JsonFlag, print_json, print_table
+
+
+def topology(
+    source: Annotated[
+        str,
+        typer.Argument(metavar="TOPOLOGY", help="A file, or a shape such as leaf-spine:2x4."),
+    ],
+    svg: Annotated[Path | None, typer.Option(help="Draw it into this file.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check a topology, list its links and draw it."""
+    from netfold.files import write_file
+    from netfold.topology import SpanningTree, draw_topology, load_topology, topology_to_json
+    from netfold.topology.drawing import describe_link
+    from netfold.units import format_rate
+
+    loaded = load_topology(source)
+    if svg:
+        write_file(svg, draw_topology(loaded))
+    if as_json:
+        print_json(topology_to_json(loaded))
+        return
+    tree = SpanningTree(loaded)
+    used = set(tree.links if loaded.routing == "tree" else loaded.links)
+    devices = sum(len(host.devices) for host in loaded.hosts)
+    print(
+        f"hosts: {len(loaded.hosts)}, devices: {devices}, switches: {len(loaded.switches)}, "
+        f"links: {len(loaded.links)}, root: {tree.root}\n"
+    )
+    rows = [
+        (
+            f"{link.a}:{link.a_port}",
+            f"{link.b}:{link.b_port}",
+            describe_link(link) + ("" if link in used else " (idle)"),
+        )
+        for link in loaded.links
+    ]
+    rows += [
+        (f"{host.name}/{link.a}", f"{host.name}/{link.b}", format_rate(link.rate_bps))
+        for host in loaded.hosts
+        for link in host.device_links
+    ]
+    print_table(["from", "to", "link"], rows)

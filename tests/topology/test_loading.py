@@ -1,0 +1,156 @@
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from netfold.errors import InputError
+from netfold.topology import (
+    Device,
+    DeviceLink,
+    Link,
+    SpanningTree,
+    Switch,
+    draw_topology,
+    load_topology,
+    topology_from_json,
+    topology_to_json,
+)
+from tests.public_data import public_data
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "topologies"
+SHAPES = {
+    "star:8": (8, 1, 8),
+    "leaf-spine:2x4": (8, 3, 10),
+    "leaf-spine:3x2x2": (6, 5, 12),
+    "fat-tree:4": (16, 20, 48),
+    "mesh:3x3": (9, 9, 21),
+    "mesh:2": (2, 2, 3),
+    "torus:3x4": (12, 12, 36),
+    "torus:2x2x2": (8, 8, 20),
+}
+EVERY_FORM = [*SHAPES, *map(str, sorted(EXAMPLES.iterdir()))]
+
+
+@pytest.fixture
+def load_text(tmp_path):
+    def load(text):
+        (tmp_path / "net").write_text(text)
+        return load_topology("net", folder=tmp_path)
+
+    return load
+
+
+@pytest.mark.parametrize(("shape", "counts"), SHAPES.items())
+def test_a_shape_has_the_hosts_switches_and_links_of_its_name(shape, counts):
+    topology = load_topology(shape)
+    assert (len(topology.hosts), len(topology.switches), len(topology.links)) == counts
+
+
+def test_a_shape_takes_defaults():
+    topology = load_topology("star:2,rate=1Gbit/s,loss=1%,slots=64,devices=2,memory=1KiB")
+    assert topology.links[1] == Link("h2", 0, "s1", 2, 1e9, 0.0, 0.01)
+    assert topology.switches == (Switch("s1", 64),)
+    assert topology.hosts[0].devices[1] == Device("d1", memory_bytes=1024)
+
+
+def test_the_short_form_expands_ranges_and_applies_defaults():
+    topology = load_topology(EXAMPLES / "two-racks.yaml")
+    assert topology.host("small3").devices == (Device("gpu0", "accelerator", 24 * 2**30, 0.4),)
+    assert topology.switch("core") == Switch("core", None, aggregates=False)
+    assert topology.links[1] == Link("big2", 0, "rack1", 2, 100e9, 2e-6)
+    assert topology.links[-1] == Link("rack2", 48, "core", 2, 25e9, 2e-6)
+
+
+def test_a_port_that_is_named_later_is_not_given_away(load_text):
+    topology = load_text("hosts: a, b\nswitches: s\nlinks: [[a, s], [s:1, b]]")
+    assert topology.links == (Link("a", 0, "s", 2), Link("b", 0, "s", 1))
+
+
+def test_slurm_host_lists_keep_their_zeros(load_text):
+    topology = load_text("switchname=s Nodes=r[1-2]n[09-10], \\\n x LinkSpeed=9 # rack")
+    assert [host.name for host in topology.hosts] == ["r1n09", "r1n10", "r2n09", "r2n10", "x"]
+
+
+def test_nvidia_smi_gives_one_host_with_a_link_for_each_pair(load_text):
+    plain = (EXAMPLES / "nvidia-smi.txt").read_text()
+    [host] = load_text(plain.replace("\tGPU0", "\t\x1b[4mGPU0", 1) + "\nLegend:\n X = Self").hosts
+    assert len(host.device_links) == 6
+    assert DeviceLink("gpu2", "gpu3", 800e9) in host.device_links
+
+
+@pytest.mark.parametrize(("name", "idle"), [("single", 0), ("triangle", 1), ("pod", 1), ("ecn", 1)])
+def test_the_p4_tutorials_load_and_lose_their_cycles(name, idle):
+    topology = load_topology(public_data(f"p4-topologies/{name}.json"))
+    assert len(topology.links) - len(SpanningTree(topology).links) == idle
+
+
+def test_a_p4_tutorial_link_has_milliseconds_and_megabits(load_text):
+    file = {"hosts": ["h1"], "switches": ["s1"], "links": [["s1-p3", "h1", "2", 0.5]]}
+    assert load_text(json.dumps(file)).links == (Link("h1", 0, "s1", 3, 500e3, 0.002),)
+
+
+@pytest.mark.parametrize("source", EVERY_FORM, ids=lambda source: Path(source).name)
+def test_json_gives_back_an_equal_topology(source, load_text):
+    topology = load_topology(source)
+    data = topology_to_json(topology)
+    assert topology_from_json(data) == load_text(json.dumps(data)) == topology
+
+
+@pytest.mark.parametrize("source", EVERY_FORM, ids=lambda source: Path(source).name)
+def test_a_drawing_gives_each_node_a_place_of_its_own(source):
+    topology = load_topology(source)
+    texts = ElementTree.fromstring(draw_topology(topology)).findall("{*}text")
+    places = {text.text: (text.get("x"), text.get("y")) for text in texts}
+    nodes = [*topology.hosts, *topology.switches]
+    assert len({places[node.name] for node in nodes}) == len(nodes)
+
+
+TWO_HOSTS = "hosts: h1..h2\nswitches: s1\nlinks:\n- [h1, s1:1]\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TWO_HOSTS + "- [h2, s11]", "net:5: links[1]: unknown node 's11'; did you mean 's1'?"),
+        (TWO_HOSTS + "- [h2, s1:1]", "net:5: links[1]: port 1 of s1 already leads to h1"),
+        (TWO_HOSTS, "net:1: hosts.h1..h2: no path through switches joins h1 and h2"),
+        (TWO_HOSTS + "- [h2, h1]", "joins two hosts"),
+        (TWO_HOSTS + "- [h2]", "net:5: links[1]: item 2 is missing"),
+        (TWO_HOSTS + "- {ends: [h2, s1], delay: 5}", "give the unit"),
+        ("hosts: [a, a]", "'a' is used twice"),
+        ("hosts: a\nswitches: a", "net:2: switches.a: the name 'a' is used twice"),
+        ("hosts: <b>", "is not a name"),
+        ("hosts: h1..h999999999", "at most 4096"),
+        ("hosts: []", "no hosts"),
+        ("version: 2\nhosts: a", "newer"),
+        ("SwitchName=a Nodes=x\n\nSwitchName=b Switches=c", "net:3: unknown node 'c'"),
+        ("SwitchName=a Nodes=x\nSwitchName=b Nodes=y", "net:2: no path"),
+        ("SwitchName=a Node=x", "did you mean 'Nodes'?"),
+        ("SwitchName=a Nodes=x[1-", "brackets"),
+        ("SwitchName=a Nodes=x[0-999999999]", "limit"),
+        ("BlockName=a Nodes=x", "block topology"),
+        ("GPU0 GPU1\nGPU0 X NV1", "one row for each"),
+        ("GPU0 GPU1\nGPU0 X NV1\nGPU1 SYS X", "net:3: GPU1 to GPU0 is 'SYS'"),
+    ],
+)
+def test_an_unsound_topology_is_refused_with_its_place(load_text, text, message):
+    with pytest.raises(InputError) as error:
+        load_text(text)
+    assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [
+        ("stra:4", "did you mean 'star'"),
+        ("star", "star:HOSTS"),
+        ("star:0", "from 1 up"),
+        ("fat-tree:3", "even"),
+        ("torus:999x999x999", "limit"),
+        ("star:4,rat=1Gbit", "did you mean 'rate'"),
+    ],
+)
+def test_a_bad_shape_is_refused(shape, message):
+    with pytest.raises(InputError, match=message):
+        load_topology(shape)

@@ -1,0 +1,36 @@
+"""Tells the forms of a topology apart, by their content."""
+
+import os.path
+import re
+from pathlib import Path
+
+from netfold.files import parse_json, parse_yaml, read_text
+from netfold.topology.model import Topology
+from netfold.topology.nvidia_smi import is_nvidia_smi, topology_from_nvidia_smi
+from netfold.topology.p4_tutorial import is_p4_tutorial, topology_from_p4_tutorial
+from netfold.topology.shapes import SHAPES, topology_from_shape
+from netfold.topology.slurm import is_slurm, topology_from_slurm
+from netfold.topology.spec import topology_from_document
+
+MAX_TOPOLOGY_BYTES = 16 * 2**20
+
+
+def load_topology(shape_or_path: str | Path, folder: Path = Path()) -> Topology:
+    """From a shape such as `star:8`, or from a file in any form that we read.
+
+    A relative path starts at `folder`. Raises `InputError`, with the place in the file.
+    """
+    name, path = str(shape_or_path), folder / shape_or_path
+    looks_like_a_shape = name in SHAPES or re.match(r"[\w -]+:", name)
+    if looks_like_a_shape and not os.path.exists(path):  # noqa: PTH110 (never raises)
+        return topology_from_shape(name)
+    text, source = read_text(path, MAX_TOPOLOGY_BYTES), str(path)
+    if is_slurm(text):
+        return topology_from_slurm(text, source)
+    if is_nvidia_smi(text):
+        return topology_from_nvidia_smi(text, source)
+    is_json = path.suffix.lower() == ".json" or re.match(r'\s*\{\s*"', text)
+    document = parse_json(text, source) if is_json else parse_yaml(text, source)
+    if is_p4_tutorial(document.data):
+        return topology_from_p4_tutorial(document)
+    return topology_from_document(document)

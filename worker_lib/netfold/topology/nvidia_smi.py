@@ -1,0 +1,52 @@
+"""Reads the matrix that `nvidia-smi topo -m` prints, as one host."""
+
+import itertools
+import re
+
+from netfold.topology.builder import Blame, blame_line
+from netfold.topology.model import Device, DeviceLink, Host, Topology
+
+# The matrix gives kinds of connection and no rates. These are nominal, for one direction.
+_NVLINK_BPS = 25 * 8e9
+_PCIE_BPS = {"PIX": 24 * 8e9, "PXB": 24 * 8e9, "PHB": 16 * 8e9, "NODE": 12 * 8e9, "SYS": 8 * 8e9}
+_PCIE_BPS["SOC"] = _PCIE_BPS["SYS"]  # its name in older drivers
+
+_UNDERLINE = re.compile(r"\x1b?\[\d{1,2}m")  # printed even into a pipe
+_GPU = re.compile(r"GPU\d+")
+
+
+def _rows(text: str) -> list[tuple[int, list[str]]]:
+    lines = enumerate(_UNDERLINE.sub("", text).split("\n"), start=1)
+    return [(n, words) for n, line in lines if (words := line.split()) and _GPU.fullmatch(words[0])]
+
+
+def is_nvidia_smi(text: str) -> bool:
+    return any(words[:2] == ["GPU0", "X"] for _, words in _rows(text))
+
+
+def topology_from_nvidia_smi(text: str, source: str) -> Topology:
+    (header_line, header), *rows = _rows(text)
+    gpus = list(itertools.takewhile(_GPU.fullmatch, header))
+    if [words[0] for _, words in rows] != gpus or len(set(gpus)) < len(gpus):
+        cause = f"expected a heading, then one row for each of {', '.join(gpus)}; copy all of it"
+        raise blame_line(source, header_line)(cause)
+    links = []
+    for index, (line, (gpu, *cells)) in enumerate(rows):
+        blame = blame_line(source, line)
+        if len(cells) < len(gpus) or cells[index] != "X":
+            raise blame(f"{gpu} needs a cell for each of {len(gpus)} GPUs, with X in its own")
+        for peer_index, peer in enumerate(gpus[:index]):
+            cell, mirror = cells[peer_index], rows[peer_index][1][index + 1]
+            if cell != mirror:
+                raise blame(f"{gpu} to {peer} is {cell!r}, but {peer} to {gpu} is {mirror!r}")
+            links.append(DeviceLink(peer.lower(), gpu.lower(), _rate_bps(cell, blame)))
+    devices = tuple(Device(gpu.lower()) for gpu in gpus)
+    return Topology((Host("h1", devices, device_links=tuple(links)),), (), ())
+
+
+def _rate_bps(cell: str, blame: Blame) -> float:
+    if match := re.fullmatch(r"NV([1-9]\d?)", cell):
+        return int(match[1]) * _NVLINK_BPS
+    if cell not in _PCIE_BPS:
+        raise blame(f"unknown connection {cell!r}; expected NV#, {', '.join(_PCIE_BPS)}")
+    return _PCIE_BPS[cell]

@@ -1,0 +1,71 @@
+"""Reads the topology.json of the P4 tutorials. Addresses and commands are the lab's to choose."""
+
+import re
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from netfold.files import Document, FileModel
+from netfold.topology.builder import Builder, End
+from netfold.topology.model import Host, Switch, Topology
+from netfold.topology.spec import Delay
+
+_SWITCH_PORT = re.compile(r"(.+)-p(\d{1,5})")
+
+
+def _in_milliseconds(delay: Any) -> Any:
+    return f"{delay}ms" if str(delay)[-1:].isdigit() else delay
+
+
+class _Link(FileModel):
+    a: str
+    b: str
+    delay_s: Annotated[Delay, BeforeValidator(_in_milliseconds)] = 0.0
+    megabits_a_second: Annotated[float, Field(gt=0, lt=1e12)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_list(cls, value: Any) -> Any:
+        if not isinstance(value, list) or not 2 <= len(value) <= 4:
+            raise ValueError("a link is [end, end] or [end, end, delay, Mbit/s]")
+        return dict(zip(cls.model_fields, value, strict=False))
+
+
+class _File(FileModel):
+    model_config = ConfigDict(extra="ignore")
+
+    hosts: dict[str, Any] | list[str]
+    switches: dict[str, Any] | list[str]
+    links: list[_Link]
+
+
+def is_p4_tutorial(data: Any) -> bool:
+    """By what our own form never has: a host's address, a `-p1` port or a link of four items."""
+    if not isinstance(data, dict) or "version" in data or not isinstance(data.get("links"), list):
+        return False
+    hosts = data["hosts"].values() if isinstance(data.get("hosts"), dict) else []
+    return any(isinstance(host, dict) and "ip" in host for host in hosts) or any(
+        len(link) > 2 or any(_SWITCH_PORT.fullmatch(str(end)) for end in link)
+        for link in data["links"]
+        if isinstance(link, list)
+    )
+
+
+def topology_from_p4_tutorial(document: Document) -> Topology:
+    file = document.parse(_File)
+    builder = Builder()
+    for name in file.hosts:
+        builder.add_node(Host(name), partial(document.error, ("hosts", name)))
+    for name in file.switches:
+        builder.add_node(Switch(name), partial(document.error, ("switches", name)))
+    for index, link in enumerate(file.links):
+        rate_bps = link.megabits_a_second and link.megabits_a_second * 1e6
+        blame = partial(document.error, ("links", index))
+        builder.add_link(_end(link.a), _end(link.b), blame, rate_bps, link.delay_s)
+    return builder.build(partial(document.error, ()))
+
+
+def _end(text: str) -> End:
+    match = _SWITCH_PORT.fullmatch(text)
+    return End(match[1], int(match[2])) if match else End(text)

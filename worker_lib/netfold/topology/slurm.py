@@ -1,0 +1,95 @@
+"""Reads Slurm's topology.conf, in its tree form."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+
+from netfold.errors import InputError
+from netfold.files import suggestion
+from netfold.topology.builder import MAX_HOSTS, Blame, Builder, End, blame_line
+from netfold.topology.model import Host, Switch, Topology
+
+# LinkSpeed is in units of the site's own choosing, so it gives no rate.
+_KEYS = {key.lower(): key for key in ("SwitchName", "Switches", "Nodes", "LinkSpeed")}
+_LIST_ITEM = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])+")
+_SPAN = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
+
+
+def is_slurm(text: str) -> bool:
+    return bool(re.search(r"^[^#\n]*\b(SwitchName|BlockName) *=", text, re.I | re.M))
+
+
+def topology_from_slurm(text: str, source: str) -> Topology:
+    entries = [
+        (_settings(line, blame := blame_line(source, number)), blame)
+        for number, line in _logical_lines(text)
+    ]
+    builder = Builder()
+    for settings, blame in entries:
+        builder.add_node(Switch(settings["SwitchName"]), blame)
+    hosts: set[str] = set()
+    for settings, blame in entries:
+        switch = End(settings["SwitchName"])
+        for name in _expand_hostlist(settings.get("Nodes", ""), blame):
+            if name not in hosts:  # a node may hang from several switches
+                hosts.add(name)
+                builder.add_node(Host(name), blame)
+            builder.add_link(End(name), switch, blame)
+        for name in _expand_hostlist(settings.get("Switches", ""), blame):
+            builder.add_link(End(name), switch, blame)
+    return builder.build(lambda cause: InputError(f"{source}: {cause}"))
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Without comments, and with a line that ends in a backslash joined to the next."""
+    parts: list[str] = []
+    for number, line in enumerate([*text.split("\n"), ""], start=1):
+        content = line.partition("#")[0].rstrip()
+        parts.append(content.removesuffix("\\"))
+        if not content.endswith("\\"):
+            if joined := "".join(parts).strip():
+                yield number - len(parts) + 1, joined
+            parts = []
+
+
+def _settings(line: str, blame: Blame) -> dict[str, str]:
+    settings: dict[str, str] = {}
+    for word in re.sub(r" ?([=,]) ?", r"\1", " ".join(line.split())).split():
+        spelling, equals, value = word.partition("=")
+        if spelling.lower() in ("blockname", "blocksizes"):
+            raise blame("this is a block topology, which names no switches; use the tree form")
+        if not equals:
+            raise blame(f"expected Key=value, found {word[:80]!r}")
+        if (key := _KEYS.get(spelling.lower())) is None:
+            raise blame(f"unknown key {spelling[:80]!r}; {suggestion(spelling, _KEYS.values())}")
+        if key in settings:
+            raise blame(f"{key} is given twice")
+        settings[key] = value.strip('"')
+    if "SwitchName" not in settings:
+        raise blame("the line has no SwitchName")
+    return settings
+
+
+def _expand_hostlist(hostlist: str, blame: Blame) -> Iterator[str]:
+    """`a[08-10],b[1,3]c[0-1]` and the like."""
+    if _LIST_ITEM.sub("", hostlist).strip(","):
+        raise blame(f"the brackets in {hostlist[:80]!r} do not match")
+    for item in _LIST_ITEM.findall(hostlist):
+        pieces = re.split(r"\[(.*?)\]", item)
+        choices = [_numbers(p, blame) if i % 2 else [p] for i, p in enumerate(pieces)]
+        if math.prod(map(len, choices)) > MAX_HOSTS:
+            raise blame(f"{item[:80]!r} names more than the limit of {MAX_HOSTS} nodes")
+        yield from map("".join, itertools.product(*choices))
+
+
+def _numbers(spans: str, blame: Blame) -> list[str]:
+    numbers: list[str] = []
+    for span in spans.split(","):
+        match = _SPAN.fullmatch(span)
+        if not match or (last := int(match[2] or match[1])) < int(match[1]):
+            raise blame(f"[{spans[:80]}] is not a list of numbers and rising ranges, as in [1-4,7]")
+        # One past the limit is enough for the caller to refuse it.
+        kept = range(int(match[1]), last + 1)[: MAX_HOSTS + 1 - len(numbers)]
+        numbers += [f"{number:0{len(match[1])}}" for number in kept]
+    return numbers

@@ -1,0 +1,83 @@
+"""Loop-free forwarding: all traffic follows one tree, the same wherever it is computed."""
+
+import itertools
+import math
+
+from netfold.topology.model import Link, Topology
+
+
+class SpanningTree:
+    """Rooted at the switch nearest to all hosts, with each node at its least depth.
+
+    Of the links that lead one level up, a node takes the fastest, and then the lowest port.
+    Hosts do not forward, so they are leaves.
+    """
+
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+        self.root = _centre(topology)
+        self.depth = hops_from(topology, self.root)
+        self._uplinks: dict[str, Link] = {}
+        for node, depth in self.depth.items():
+            upwards = [
+                link
+                for link in topology.links_of(node)
+                if self.depth[peer := link.other_end(node)] < depth and topology.is_switch(peer)
+            ]
+            if upwards:
+                self._uplinks[node] = max(upwards, key=lambda link: link.rate_bps or math.inf)
+        used = set(self._uplinks.values())
+        self.links = tuple(link for link in topology.links if link in used)
+
+    def parent(self, node: str) -> str | None:
+        return None if node == self.root else self._uplinks[node].other_end(node)
+
+    def children(self, node: str) -> list[str]:
+        """In the order of the node's ports."""
+        peers = ((link.other_end(node), link) for link in self._topology.links_of(node))
+        return [peer for peer, link in peers if self._uplinks.get(peer) is link]
+
+    def depth_first(self) -> list[str]:
+        order, stack = [], [self.root]
+        while stack:
+            order.append(node := stack.pop())
+            stack += reversed(self.children(node))
+        return order
+
+    def path(self, source: str, target: str) -> list[str]:
+        """The nodes on the way, with both ends."""
+        up, down = [source], [target]
+        while up[-1] != down[-1]:
+            deeper = up if self.depth[up[-1]] >= self.depth[down[-1]] else down
+            deeper.append(self._uplinks[deeper[-1]].other_end(deeper[-1]))
+        return up + down[-2::-1]
+
+    def path_links(self, source: str, target: str) -> list[Link]:
+        hops = itertools.pairwise(self.path(source, target))
+        return [self._uplinks[max(hop, key=self.depth.__getitem__)] for hop in hops]
+
+    def port_towards(self, node: str, target: str) -> int:
+        """The port by which `node` sends to another host or switch."""
+        return self.path_links(node, target)[0].port_of(node)
+
+
+def hops_from(topology: Topology, start: str) -> dict[str, int]:
+    """The least number of links to each node, through switches alone."""
+    hops, frontier = {start: 0}, [start]
+    for node in frontier:
+        for link in topology.links_of(node):
+            if (peer := link.other_end(node)) not in hops:
+                hops[peer] = hops[node] + 1
+                if topology.is_switch(peer):
+                    frontier.append(peer)
+    return hops
+
+
+def _centre(topology: Topology) -> str:
+    def remoteness(switch: str) -> tuple[int, int]:
+        hops = hops_from(topology, switch)
+        to_hosts = [hops[host.name] for host in topology.hosts]
+        return max(to_hosts), sum(to_hosts)
+
+    switches = (switch.name for switch in topology.switches)
+    return min(switches, key=remoteness, default=topology.hosts[0].name)
