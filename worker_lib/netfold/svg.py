@@ -1,7 +1,10 @@
 """A canvas for our drawings. It builds elements, never strings, so users' text stays text."""
 
+import math
 from collections.abc import Iterable
 from xml.etree import ElementTree
+
+from netfold.units import format_duration
 
 INK = "#1f2933"
 MUTED = "#6b7785"
@@ -18,6 +21,15 @@ def colour(index: int) -> str:
 
 def text_width(text: str, size: float = 12) -> float:
     return 0.6 * size * len(text)
+
+
+def ticks(low: float, high: float) -> list[float]:
+    """A handful of round numbers between the two."""
+    if high <= low:
+        return []
+    power = 10 ** math.floor(math.log10((high - low) / 8))
+    step = next(power * n for n in (1, 2, 5, 10) if power * n >= (high - low) / 8)
+    return [step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
 class Canvas:
@@ -42,6 +54,13 @@ class Canvas:
 
     def heading(self, x: float, y: float, text: str) -> None:
         self.text(x, y, text, font_size=14, font_weight="bold")
+
+    def time_axis(self, x: float, y: float, width: float, duration_s: float) -> None:
+        self.line([(x, y), (x + width, y)])
+        for tick_s in ticks(0, duration_s):
+            at = x + width * tick_s / duration_s
+            self.line([(at, y), (at, y + 4)])
+            self.text(at, y + 16, format_duration(tick_s), "middle", fill=MUTED, font_size=10)
 
     def render(self, width: float, height: float) -> str:
         size = {"width": f"{width:.0f}", "height": f"{height:.0f}"}

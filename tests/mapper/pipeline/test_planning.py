@@ -1,0 +1,150 @@
+import json
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+
+from netfold.errors import InputError
+from netfold.mapper import (
+    Graph,
+    PlanOptions,
+    draw_plan,
+    host_of_each_rank,
+    load_graph,
+    load_plan,
+    plan_pipeline,
+)
+from netfold.topology import load_topology, topology_from_json
+from tests.mapper.graphs import chain, layer, random_graph, random_topology
+from tests.public_data import public_data
+
+
+def plan(graph, topology, **options):
+    topology = load_topology(topology) if isinstance(topology, str) else topology
+    return plan_pipeline(graph, topology, PlanOptions(budget_s=0.3, **options)).plan
+
+
+def star_of(*devices):
+    hosts = {f"h{n}": {"devices": {"d": device}} for n, device in enumerate(devices)}
+    return topology_from_json({"hosts": hosts, "switches": "s", "links": [[h, "s"] for h in hosts]})
+
+
+SHAPES = ["leaf-spine:2x4", "fat-tree:4", "mesh:3x3", "torus:3x4"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_plan_is_sound_and_no_slower_than_any_usual_choice(seed):
+    graph = random_graph(seed, 30)
+    made = plan(graph, f"{SHAPES[seed]},rate=10Gbit" if seed < 4 else random_topology(seed, 10))
+    stage_of = {node: index for index, stage in enumerate(made.stages) for node in stage.nodes}
+    assert all(stage_of[name] <= stage_of[op.id] for op in graph.operators for name in op.inputs)
+    assert len({device for stage in made.stages for device in stage.devices}) == made.world_size
+    assert len(made.usual) == 3
+    assert all(
+        made.samples_a_second >= u.samples_a_second * (1 - 1e-9) for u in made.usual.values()
+    )
+    assert made.lower_bound <= made.max_load
+    assert made.step_time_lower_bound_s <= made.step_time_s
+
+
+def test_switch_memory_changes_the_best_plan():
+    graph = chain(8, output_bytes=1e5, parameter_bytes=2e7)
+    without, given = (plan(graph, f"star:8,rate=10Gbit,slots={n}", batch=16) for n in (0, 512))
+    assert given.replicas > without.replicas
+    assert given.step_time_s < without.step_time_s
+    assert all(stage.slots for stage in given.stages)
+
+
+def test_what_the_user_fixes_stays_fixed():
+    made = plan(chain(9), "star:8", stages=3, replicas=2, micro_batches=5, schedule="gpipe")
+    assert (len(made.stages), made.replicas, made.micro_batches, made.schedule) == (
+        3,
+        2,
+        5,
+        "gpipe",
+    )
+
+
+def test_memory_for_weights_optimizer_and_activations_forces_more_stages():
+    graph = chain(8, parameter_bytes=100, saved_bytes=10)
+    made = plan(graph, "star:8,memory=900")
+    assert made.usual["data parallel"] is None
+    assert len(made.stages) >= 4
+    assert max(stage.memory_bytes for stage in made.stages) <= 900
+    assert plan(graph, "star:8,memory=900", optimizer_states=0).replicas > made.replicas
+    with pytest.raises(InputError, match="does not fit, by 800 B"):
+        plan(graph, "star:2,memory=880")
+
+
+def test_a_faster_device_gets_more_of_the_work():
+    made = plan(chain(8, output_bytes=0), star_of({"speed": 1}, {"speed": 3}), stages=2)
+    assert {stage.devices[0]: len(stage.nodes) for stage in made.stages} == {"h0/d": 2, "h1/d": 6}
+
+
+def test_a_node_that_needs_a_cpu_gets_one_in_the_middle_of_the_pipeline():
+    operators = list(chain(9).operators)
+    operators[4] = replace(operators[4], accelerator=None)
+    graph = Graph("g", tuple(operators))
+    made = plan(graph, star_of({}, {}, {"kind": "cpu"}))
+    assert [stage.device_kind for stage in made.stages] == ["accelerator", "cpu", "accelerator"]
+    with pytest.raises(InputError, match="node 4 runs only on a CPU"):
+        plan(graph, "star:2")
+
+
+def tied(first, second):
+    layers = (layer(n, range(n)[-1:], tied=("w",) * (n in (first, second))) for n in range(8))
+    return Graph("tied", tuple(layers), {"w": 1e3})
+
+
+def test_readers_of_a_tied_weight_share_a_stage():
+    made = plan(tied(3, 4), "star:2", stages=2)
+    assert any({3, 4} <= set(stage.nodes) for stage in made.stages)
+
+
+def test_a_tie_that_spans_the_model_is_copied_and_summed_unless_that_is_forbidden():
+    made = plan(tied(0, 7), "star:2", stages=2)
+    assert all(stage.allreduce_s > 0 for stage in made.stages)
+    with pytest.raises(InputError, match="1 stages at most"):
+        plan(tied(0, 7), "star:2", stages=2, copy_ties=False)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"stages": 3, "replicas": 2}, "need 6 devices; there are 4"),
+        ({"stages": 0}, "stages must be from 1"),
+        ({"batch": 7, "replicas": 2}, "no plan has these numbers"),
+        ({"stages": 4, "micro_batches": 2, "schedule": "1f1b"}, "a micro-batch for each stage"),
+        ({"micro_batches": 10**8}, "over the limit"),
+    ],
+)
+def test_options_that_cannot_be_met_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        plan(chain(8), "star:4", **options)
+
+
+def test_a_plan_file_reads_back_and_gives_the_host_of_each_rank(tmp_path):
+    made = plan(chain(4), "star:2,devices=2", stages=2, replicas=2)
+    made.save(path := tmp_path / "plan.json")
+    assert load_plan(path) == made
+    assert host_of_each_rank(path) == ["h1", "h1", "h2", "h2"]
+    edited = made.to_json()
+    edited["stages"][0]["ranks"] = edited["stages"][1]["ranks"]
+    for data, message in [(edited, "each rank below 4 once"), (edited | {"version": 2}, "newer")]:
+        path.write_text(json.dumps(data))
+        with pytest.raises(InputError, match=message):
+            load_plan(path)
+
+
+def test_names_stay_text_in_a_drawing():
+    graph = replace(chain(4), name="<script>&\x01")
+    planned = plan_pipeline(graph, load_topology("star:2"), PlanOptions(stages=2))
+    texts = ElementTree.fromstring(draw_plan(planned)).findall("{*}text")
+    assert texts[0].text.startswith("<script>&")
+
+
+@pytest.mark.parametrize("name", ["gnmt", "vgg16", "resnet18"])
+def test_a_pipedream_profile_plans(name):
+    graph = load_graph(public_data(f"pipedream-profiles/{name}.txt"))
+    nodes = [node for stage in plan(graph, None).stages for node in stage.nodes]
+    assert sorted(nodes) == sorted(op.id for op in graph.operators)

@@ -1,0 +1,134 @@
+"""Our own graph file. `netfold profile` writes it as JSON, and people may write it as YAML."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from netfold.errors import InputError
+from netfold.files import Document, Duration, FileModel, Size, suggestion, write_json
+from netfold.mapper.graph import Graph, ModelInput, NodeId, Operator, Times, in_dependency_order
+from netfold.topology import DeviceKind
+
+_Time = Annotated[Duration, Field(le=1e6)]
+_Shape = tuple[Annotated[int, Field(ge=0, lt=2**63)], ...]
+
+
+class InputSpec(FileModel):
+    shape: _Shape
+    dtype: str
+
+
+class _Node(FileModel):
+    id: NodeId
+    kind: str = ""
+    inputs: tuple[NodeId, ...] = ()
+    forward_s: _Time
+    backward_s: _Time = 0.0
+    cpu_forward_s: _Time | None = None
+    cpu_backward_s: _Time | None = None
+    only_on: DeviceKind | None = None
+    shape: _Shape = ()
+    output_bytes: Size = 0
+    gradient_bytes: Size | None = None
+    saved_bytes: Size | None = None
+    parameter_bytes: Size = 0
+    fixed_bytes: Size = 0
+    tied: tuple[str, ...] = ()
+    colocate: str | None = None
+
+
+class _File(FileModel):
+    version: int = 1
+    name: str | None = None
+    timing: str = Graph.timing
+    fingerprint: str | None = None
+    micro_batch_size: int = Field(default=1, ge=1, le=2**31)
+    inputs: tuple[InputSpec, ...] = ()
+    tied_bytes: dict[str, Size] = Field(default_factory=dict)
+    nodes: list[_Node]
+
+
+def graph_from_document(document: Document, name: str) -> Graph:
+    if isinstance(document.data, dict) and "stages" in document.data:
+        raise document.error((), "this is a plan; give the graph that it was made from")
+    file = document.parse(_File)
+
+    def blame(index: int | None, cause: str) -> InputError:
+        return document.error(("nodes",) if index is None else ("nodes", index), cause)
+
+    for index, node in enumerate(file.nodes):
+        for tie in node.tied:
+            if tie not in file.tied_bytes:
+                raise blame(
+                    index, f"{tie!r} is not in tied_bytes; {suggestion(tie, file.tied_bytes)}"
+                )
+    return Graph(
+        name=file.name or name,
+        operators=in_dependency_order([_operator(node) for node in file.nodes], blame),
+        tied_bytes=dict(file.tied_bytes),
+        micro_batch_size=file.micro_batch_size,
+        timing=file.timing,
+        fingerprint=file.fingerprint,
+        model_inputs=tuple(ModelInput(spec.shape, spec.dtype) for spec in file.inputs),
+    )
+
+
+def _operator(node: _Node) -> Operator:
+    cpu = Times(
+        node.forward_s if node.cpu_forward_s is None else node.cpu_forward_s,
+        node.backward_s if node.cpu_backward_s is None else node.cpu_backward_s,
+    )
+    trained_bytes = node.output_bytes if node.backward_s else 0
+    return Operator(
+        id=node.id,
+        inputs=node.inputs,
+        kind=node.kind,
+        accelerator=None if node.only_on == "cpu" else Times(node.forward_s, node.backward_s),
+        cpu=None if node.only_on == "accelerator" else cpu,
+        shape=node.shape,
+        output_bytes=node.output_bytes,
+        gradient_bytes=trained_bytes if node.gradient_bytes is None else node.gradient_bytes,
+        parameter_bytes=node.parameter_bytes,
+        tied=node.tied,
+        saved_bytes=trained_bytes if node.saved_bytes is None else node.saved_bytes,
+        fixed_bytes=node.fixed_bytes,
+        colocate=node.colocate,
+    )
+
+
+def save_graph(graph: Graph, path: str | Path) -> None:
+    if graph.own_devices:
+        raise InputError(f"{graph.name} has a cost model of its own, which our file cannot hold")
+    file = _File(
+        name=graph.name,
+        timing=graph.timing,
+        fingerprint=graph.fingerprint,
+        micro_batch_size=graph.micro_batch_size,
+        inputs=tuple(InputSpec(shape=spec.shape, dtype=spec.dtype) for spec in graph.model_inputs),
+        tied_bytes={name: round(size) for name, size in graph.tied_bytes.items()},
+        nodes=[_node(operator) for operator in graph.operators],
+    )
+    write_json(path, {"version": file.version} | file.model_dump(exclude_defaults=True))
+
+
+def _node(operator: Operator) -> _Node:
+    accelerator, cpu = operator.accelerator or Times(), operator.cpu or Times()
+    return _Node(
+        id=operator.id,
+        kind=operator.kind,
+        inputs=operator.inputs,
+        forward_s=accelerator.forward_s,
+        backward_s=accelerator.backward_s,
+        cpu_forward_s=cpu.forward_s,
+        cpu_backward_s=cpu.backward_s,
+        only_on="cpu" if not operator.accelerator else None if operator.cpu else "accelerator",
+        shape=operator.shape,
+        output_bytes=round(operator.output_bytes),
+        gradient_bytes=round(operator.gradient_bytes),
+        saved_bytes=round(operator.saved_bytes),
+        parameter_bytes=round(operator.parameter_bytes),
+        fixed_bytes=round(operator.fixed_bytes),
+        tied=operator.tied,
+        colocate=operator.colocate,
+    )

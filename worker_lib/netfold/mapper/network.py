@@ -1,0 +1,193 @@
+"""A topology's devices, numbered, and what it costs to move bytes between them."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+from netfold import timing
+from netfold.topology import Link, SpanningTree, Topology
+from netfold.topology.spanning_tree import hops_from
+
+UNSHAPED_BPS = 100e9  # taken for a link that states no rate
+HOST_ROUND_TRIP_S = 50e-6  # through a host's network stack, on top of the links' delays
+
+Channel = int
+"""One direction of a link, or of a device's connection inside its host."""
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    channels: tuple[Channel, ...]
+    delay_s: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """Transfers that happen together, or one all-reduce, with the network to itself."""
+
+    duration_s: float = 0.0
+    busy_s: dict[Channel, float] = field(default_factory=dict)
+    slots: int = 0  # on each switch of its tree
+    slots_wanted: int = 0  # past which more would not help
+
+
+@dataclass(frozen=True, slots=True)
+class AggregationTree:
+    slots: dict[str, int]  # of each switch that aggregates
+    streams: Counter[Channel]
+    round_trip_s: float
+
+
+class Network:
+    """Devices are numbered in the order of the topology's file."""
+
+    def __init__(self, topology: Topology, default_slots: int = 0) -> None:
+        self.topology = topology
+        self.tree = SpanningTree(topology)
+        self.hosts = [host for host in topology.hosts for _ in host.devices]
+        self.devices = [device for host in topology.hosts for device in host.devices]
+        self.names = [f"{h.name}/{d.name}" for h, d in zip(self.hosts, self.devices, strict=True)]
+        place = {node: index for index, node in enumerate(self.tree.depth_first())}
+        self._ring_place = [(place[host.name], index) for index, host in enumerate(self.hosts)]
+        self.slots = {
+            switch.name: default_slots if switch.slots is None else switch.slots
+            for switch in topology.switches
+            if switch.aggregates
+        }
+        self.byte_s: list[float] = []  # for each channel
+        self._channels: dict[Hashable, Channel] = {}
+        self.route = cache(self._route)
+        self.host_route = cache(self._host_route)
+        self.hops = cache(self._hops)
+        self._hops_from = cache(lambda node: hops_from(topology, node))
+
+    def in_ring_order(self, devices: Iterable[int]) -> list[int]:
+        return sorted(devices, key=self._ring_place.__getitem__)
+
+    def transfer(self, pairs: Iterable[tuple[int, int]], size_bytes: float) -> Exchange:
+        """Of that many bytes from the first device of each pair to the second."""
+        if not size_bytes:
+            return Exchange()
+        routes = [self.route(source, target) for source, target in pairs]
+        streams = Counter(channel for route in routes for channel in route.channels)
+        busy_s = {channel: size_bytes * n * self.byte_s[channel] for channel, n in streams.items()}
+        delay_s = max(route.delay_s for route in routes)
+        return Exchange(max(busy_s.values(), default=0.0) + delay_s, busy_s)
+
+    def all_reduce(
+        self, devices: Sequence[int], size_bytes: float, tree: AggregationTree | None, slots: int
+    ) -> Exchange:
+        """On the ring alone, or beside `slots` on each switch of the tree if that is quicker."""
+        ring = self.in_ring_order(devices)
+        ring_byte_s = self.transfer(zip(ring, [*ring[1:], ring[0]], strict=True), 1).busy_s
+        if not ring_byte_s or not size_bytes:
+            return Exchange()
+        alone = _all_reduce(len(ring), size_bytes, ring_byte_s, {}, HOST_ROUND_TRIP_S, 0)
+        if tree is None:
+            return alone
+        tree_byte_s = {channel: n * self.byte_s[channel] for channel, n in tree.streams.items()}
+        shared = (len(ring), size_bytes, ring_byte_s, tree_byte_s, tree.round_trip_s)
+        at_best, helped = _all_reduce(*shared, math.inf), _all_reduce(*shared, slots)
+        if helped.duration_s < alone.duration_s * (1 - 1e-9):
+            return helped
+        wanted = at_best.slots if at_best.duration_s < alone.duration_s * (1 - 1e-9) else 0
+        return Exchange(alone.duration_s, alone.busy_s, 0, wanted)
+
+    def aggregation_tree(self, devices: Sequence[int]) -> AggregationTree | None:
+        """Up to where the devices' paths meet. None if no switch there could speed them up."""
+        sending = Counter(self.hosts[device].name for device in devices)
+        if len(devices) < 3 or len(sending) < 2 or not self.slots:
+            return None
+        streams: Counter[Channel] = Counter()
+        slots, delay_s = {}, defaultdict[str, float](float)
+        while len(sending) > 1:
+            depth = max(self.tree.depth[node] for node in sending)
+            for node in [node for node in sending if self.tree.depth[node] == depth]:
+                parent = self.tree.parent(node) or node
+                [link] = self.tree.path_links(node, parent)
+                count = sending.pop(node)
+                if node in self.slots:
+                    slots[node], count = self.slots[node], 1
+                streams.update({self._along(link, node): count, self._along(link, parent): count})
+                sending[parent] += count
+                delay_s[parent] = max(delay_s[parent], delay_s[node] + link.delay_s)
+        [root] = sending
+        if root not in self.slots:
+            return None
+        slots[root] = self.slots[root]
+        return AggregationTree(slots, streams, HOST_ROUND_TRIP_S + 2 * delay_s[root])
+
+    def _route(self, source: int, target: int) -> Route:
+        if source == target:
+            return Route(())
+        host, other = self.hosts[source], self.hosts[target]
+        names = {self.devices[source].name, self.devices[target].name}
+        for link in host.device_links if host is other else ():
+            if {link.a, link.b} == names:
+                return Route((self._channel((source, target), link.rate_bps),))
+        between = self.host_route(host.name, other.name)
+        leaving = [self._channel((source, "out"), host.bus_bps)] if host.bus_bps else []
+        entering = [self._channel((target, "in"), other.bus_bps)] if other.bus_bps else []
+        return Route((*leaving, *between.channels, *entering), between.delay_s)
+
+    def _host_route(self, node: str, target: str) -> Route:
+        channels, delay_s = [], 0.0
+        for link in self._links_between(node, target):
+            channels.append(self._along(link, node))
+            delay_s += link.delay_s
+            node = link.other_end(node)
+        return Route(tuple(channels), delay_s)
+
+    def _links_between(self, node: str, target: str) -> list[Link]:
+        if self.topology.routing == "tree":
+            return self.tree.path_links(node, target)
+        # The lowest port that leads nearer. In a mesh or a torus, that is dimension order.
+        hops, links = self._hops_from(target), []
+        while node != target:
+            for link in self.topology.links_of(node):
+                peer = link.other_end(node)
+                if hops[peer] < hops[node] and (peer == target or self.topology.is_switch(peer)):
+                    break
+            links.append(link)
+            node = peer
+        return links
+
+    def _hops(self, device: int) -> np.ndarray:
+        hops = self._hops_from(self.hosts[device].name)
+        return np.array([hops[host.name] for host in self.hosts])
+
+    def _along(self, link: Link, sender: str) -> Channel:
+        return self._channel((sender, link.port_of(sender)), link.rate_bps or UNSHAPED_BPS)
+
+    def _channel(self, key: Hashable, rate_bps: float) -> Channel:
+        if key not in self._channels:
+            self._channels[key] = len(self.byte_s)
+            self.byte_s.append(8 / rate_bps)
+        return self._channels[key]
+
+
+def _all_reduce(
+    ranks: int,
+    size_bytes: float,
+    ring_byte_s: dict[Channel, float],
+    tree_byte_s: dict[Channel, float],
+    round_trip_s: float,
+    slots: float,
+) -> Exchange:
+    slowest_bps = 8 / max(*ring_byte_s.values(), *tree_byte_s.values(), 0.0)
+    profile = timing.Profile(ranks, size_bytes, 0.0, slowest_bps, round_trip_s)
+    wanted = timing.full_rate_slots(profile) if tree_byte_s else 0
+    duration_s = timing.allreduce_time_s(profile, slots)
+    switch_bps, ring_bps = timing.path_rates_bps(profile, slots)
+    busy_s: dict[Channel, float] = defaultdict(float)
+    for byte_s, sent_bps in (
+        (tree_byte_s, switch_bps),
+        (ring_byte_s, ring_bps / timing.ring_efficiency(ranks)),
+    ):
+        for channel, each_s in byte_s.items():
+            busy_s[channel] += each_s * sent_bps / 8 * duration_s / timing.LINK_EFFICIENCY
+    return Exchange(duration_s, dict(busy_s), int(min(slots, wanted)), wanted)

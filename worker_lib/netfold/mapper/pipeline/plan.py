@@ -1,0 +1,108 @@
+"""The plan file. Loads and their bound are in milliseconds; other keys carry their units."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from netfold.errors import InputError
+from netfold.files import FileModel, read_json, write_json
+from netfold.mapper.formats.native import InputSpec
+from netfold.mapper.graph import Graph, NodeId
+from netfold.mapper.pipeline.stages import Schedule
+from netfold.topology import DeviceKind
+
+_Count = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class PlannedStage(FileModel):
+    nodes: tuple[NodeId, ...] = Field(min_length=1)
+    devices: tuple[str, ...] = Field(min_length=1)  # for each replica
+    device_kind: DeviceKind
+    load: float
+    ranks: tuple[int, ...] = ()  # for each replica
+    memory_bytes: int = 0
+    transfer_s: float = 0.0  # of one micro-batch to the next stage
+    allreduce_s: float = 0.0
+    slots: int = 0
+    slots_wanted: int = 0
+
+
+class UsualChoice(FileModel):
+    stages: int
+    replicas: int = 1
+    micro_batches: int = 1
+    max_load: float
+    step_time_s: float | None = None
+    samples_a_second: float | None = None
+
+
+class Plan(FileModel):
+    version: int = 1
+    graph: str
+    max_load: float
+    lower_bound: float
+    step_time_s: float | None = None  # None for a graph on its own devices
+    samples_a_second: float | None = None
+    step_time_lower_bound_s: float | None = None
+    bubble: float | None = None
+    schedule: Schedule | None = None
+    replicas: _Count = 1
+    micro_batches: _Count = 1
+    micro_batch_size: _Count = 1
+    fingerprint: str | None = None
+    inputs: tuple[InputSpec, ...] = ()
+    notes: tuple[str, ...] = ()
+    usual: dict[str, UsualChoice | None] = Field(default_factory=dict)
+    stages: tuple[PlannedStage, ...] = Field(min_length=1)
+
+    @property
+    def batch_size(self) -> int:
+        return self.replicas * self.micro_batches * self.micro_batch_size
+
+    @property
+    def world_size(self) -> int:
+        return len(self.stages) * self.replicas
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def save(self, path: str | Path) -> None:
+        write_json(path, self.to_json())
+
+
+def load_plan(path: str | Path) -> Plan:
+    document = read_json(path)
+    if isinstance(document.data, dict) and "nodes" in document.data:
+        raise document.error((), "this is a graph; make a plan from it with `netfold plan`")
+    plan = document.parse(Plan)
+    if plan.schedule is None:
+        return plan
+    for index, stage in enumerate(plan.stages):
+        if not len(stage.ranks) == len(stage.devices) == plan.replicas:
+            cause = f"needs a rank and a device for each of {plan.replicas} replicas"
+            raise document.error(("stages", index), cause)
+    if sorted(r for stage in plan.stages for r in stage.ranks) != list(range(plan.world_size)):
+        raise document.error(("stages",), f"must hold each rank below {plan.world_size} once")
+    [(node, count)] = Counter(n for stage in plan.stages for n in stage.nodes).most_common(1)
+    if count > 1:
+        raise document.error(("stages",), f"the node {node!r} is listed twice")
+    if plan.schedule == "1f1b" and plan.micro_batches < len(plan.stages):
+        raise document.error(("micro_batches",), "1f1b needs one for each stage at the least")
+    return plan
+
+
+def host_of_each_rank(path: str | Path) -> list[str]:
+    """Where a launcher must start the ranks of a plan file. Those of one host are consecutive."""
+    plan = load_plan(path)
+    if plan.schedule is None:
+        raise InputError(f"{path}: the plan names no hosts; make it again with --topology")
+    seats = sorted(seat for s in plan.stages for seat in zip(s.ranks, s.devices, strict=True))
+    return [device.partition("/")[0] for _, device in seats]
+
+
+def nodes_by_stage(graph: Graph, stage_of: np.ndarray) -> list[tuple[NodeId, ...]]:
+    stages = (np.flatnonzero(stage_of == stage) for stage in range(stage_of.max() + 1))
+    return [tuple(graph.operators[index].id for index in stage) for stage in stages]

@@ -1,0 +1,139 @@
+"""One training step under GPipe or 1F1B, event by event, as torch runs them.
+
+A transfer starts when its sender has the tensor, its receiver is ready for it and its links are
+free. A stage that turns from forward to backward, or back, first waits for what it last sent.
+Gradients are summed after a stage's last backward pass. Replicas move in step with the slowest.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from netfold.mapper.network import Channel, Exchange
+from netfold.mapper.pipeline.cost import Costs
+from netfold.mapper.pipeline.stages import Shape, Split
+
+Activity = Literal["forward", "backward", "sum"]
+
+
+class Span(NamedTuple):
+    stage: int
+    activity: Activity
+    micro_batch: int
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True)
+class Timeline:
+    spans: list[Span]
+    step_time_s: float
+    bubble: float  # the share of the devices' time in which they do not compute
+    peak_memory_bytes: list[float]  # for each stage
+
+
+class _Meeting(NamedTuple):
+    """One use of an exchange: over which border or for which sum, and for which micro-batch."""
+
+    activity: Activity
+    place: int
+    micro_batch: int = 0
+
+
+def passes_in_order(shape: Shape, stage: int) -> list[tuple[Activity, int]]:
+    ahead = shape.in_flight(stage)
+    passes: list[tuple[Activity, int]] = [("forward", n) for n in range(ahead)]
+    for n in range(shape.micro_batches):
+        passes.append(("backward", n))
+        if n + ahead < shape.micro_batches:
+            passes.append(("forward", n + ahead))
+    return passes
+
+
+def simulate(split: Split, shape: Shape, costs: Costs) -> Timeline:
+    spans = _Step(split, shape, costs).run()
+    step_time_s = max(span.end_s for span in spans)
+    compute_s = shape.micro_batches * sum(times.total_s for times in costs.compute)
+    bubble = max(0.0, 1 - compute_s / (shape.stages * step_time_s)) if step_time_s else 0.0
+    memory = [stage.memory_bytes(shape, index) for index, stage in enumerate(split.stages)]
+    return Timeline(spans, step_time_s, bubble, memory)
+
+
+class _Step:
+    def __init__(self, split: Split, shape: Shape, costs: Costs) -> None:
+        self._split, self._shape, self._costs = split, shape, costs
+        lists: dict[Activity, list[Exchange]]
+        lists = {"forward": costs.forward, "backward": costs.backward, "sum": costs.sums}
+        self._exchanges = {(a, i): each for a in lists for i, each in enumerate(lists[a])}
+        self._spans: list[Span] = []
+        self._ready_s: dict[_Meeting, list[float]] = defaultdict(list)
+        self._queue: list[tuple[float, _Meeting]] = []
+        self._done_s: dict[_Meeting, float] = {}
+
+    def run(self) -> list[Span]:
+        blocking_s = self._blocking_s()
+        free_s: dict[tuple[Activity, int], float] = defaultdict(float)
+        stages = [self._stage(index) for index in range(self._shape.stages)]
+        for stage in stages:
+            next(stage, None)
+        while self._queue:
+            ready_s, meeting = heapq.heappop(self._queue)
+            key = (meeting.activity, meeting.place)
+            start_s = max(ready_s, free_s[key])
+            for other, seconds in blocking_s[key].items():
+                free_s[other] = max(free_s[other], start_s + seconds)
+            self._done_s[meeting] = start_s + self._exchanges[key].duration_s
+            for party in self._parties(meeting):
+                next(stages[party], None)
+        return self._spans
+
+    def _stage(self, stage: int) -> Iterator[None]:
+        """Runs one stage, and yields whenever it must wait for the network."""
+        times, last = self._costs.compute[stage], self._shape.stages - 1
+        now_s, sent = 0.0, None
+        for activity, n in passes_in_order(self._shape, stage):
+            before = _Meeting(activity, stage - 1, n) if stage > 0 else None
+            after = _Meeting(activity, stage, n) if stage < last else None
+            incoming, outgoing = (before, after) if activity == "forward" else (after, before)
+            self._offer(incoming, now_s)
+            for awaited in (incoming, sent if sent and sent.activity != activity else None):
+                while awaited and awaited not in self._done_s:
+                    yield
+                now_s = max(now_s, self._done_s[awaited] if awaited else 0.0)
+            end_s = now_s + (times.forward_s if activity == "forward" else times.backward_s)
+            self._spans.append(Span(stage, activity, n, now_s, end_s))
+            self._offer(outgoing, end_s)
+            now_s, sent = end_s, outgoing
+        for index, each in enumerate(self._split.sums):
+            if stage in each.stages and self._costs.sums[index].duration_s:
+                self._offer(meeting := _Meeting("sum", index), now_s)
+                while meeting not in self._done_s:
+                    yield
+                now_s = self._done_s[meeting]
+                start_s = now_s - self._costs.sums[index].duration_s
+                self._spans.append(Span(stage, "sum", 0, start_s, now_s))
+
+    def _offer(self, meeting: _Meeting | None, ready_s: float) -> None:
+        if meeting:
+            (times := self._ready_s[meeting]).append(ready_s)
+            if len(times) == len(self._parties(meeting)):
+                heapq.heappush(self._queue, (max(times), meeting))
+
+    def _parties(self, meeting: _Meeting) -> tuple[int, ...]:
+        if meeting.activity == "sum":
+            return self._split.sums[meeting.place].stages
+        return meeting.place, meeting.place + 1
+
+    def _blocking_s(self) -> dict[tuple[Activity, int], dict[tuple[Activity, int], float]]:
+        """For how long each exchange keeps each other one from starting, on links they share."""
+        users: dict[Channel, list[tuple[Activity, int]]] = defaultdict(list)
+        for key, exchange in self._exchanges.items():
+            for channel in exchange.busy_s:
+                users[channel].append(key)
+        blocking_s = {}
+        for key, exchange in self._exchanges.items():
+            rising = sorted(exchange.busy_s.items(), key=lambda item: item[1])
+            blocking_s[key] = {other: s for channel, s in rising for other in users[channel]}
+        return blocking_s

@@ -1,0 +1,68 @@
+"""How people usually cut a model, for comparison: along one order of its operators.
+
+Even stages balance compute, and are blind to the network. For PipeDream (Narayanan et al., SOSP
+2019) a stage also pays for summing its gradients, and a border costs its activations there and
+back, overlapped with compute, on links of one rate.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from netfold.mapper.pipeline.partition.down_sets import DownSets
+
+DATA_PARALLEL = "data parallel"
+EVEN = "even stages"
+PIPEDREAM = "PipeDream"
+
+
+class ChainCutter:
+    """The best cuts of a chain into any number of stages, for one cost of a stage.
+
+    It works from the last stage back, since that fixes how many micro-batches each one holds.
+    """
+
+    def __init__(
+        self,
+        chain: DownSets,
+        times_s: np.ndarray,
+        byte_s: float | None,
+        memory_bytes: Callable[[int], np.ndarray],
+        capacity_bytes: float,
+    ) -> None:
+        """With no `byte_s`, the stages are as even as can be: their squares have the least sum.
+
+        `memory_bytes(k)` is each operator's, in a stage that has k more after it.
+        """
+        self._chain, self._memory_bytes, self._capacity_bytes = chain, memory_bytes, capacity_bytes
+        self._combine: np.ufunc
+        if byte_s is None:
+            self._costs, self._combine = self._between(times_s) ** 2, np.add
+        else:
+            self._costs = np.maximum(self._between(times_s), byte_s * chain.crossing)
+            self._combine = np.maximum
+        self._costs[np.tril_indices(len(chain))] = math.inf
+        self._best = [np.where(np.arange(len(chain)) == len(chain) - 1, 0.0, math.inf)]
+        self._ends: list[np.ndarray] = []
+
+    def cut(self, stages: int) -> np.ndarray | None:
+        """The stage of each operator, or None if no cut fits."""
+        while len(self._ends) < stages:
+            costs = self._combine(self._costs, self._best[-1])
+            if self._capacity_bytes < math.inf:
+                needed = self._between(self._memory_bytes(len(self._ends)))
+                costs[needed > self._capacity_bytes] = math.inf
+            self._ends.append(costs.argmin(axis=1))
+            self._best.append(costs.min(axis=1))
+        if self._best[stages][0] == math.inf:
+            return None
+        starts = [0]
+        for ends in self._ends[stages - 1 : 0 : -1]:
+            starts.append(ends[starts[-1]])
+        return np.searchsorted(starts, self._chain.workload.unit_of, side="right") - 1
+
+    def _between(self, by_operator: np.ndarray) -> np.ndarray:
+        """[first cut, last cut]"""
+        totals = np.cumsum([0, *self._chain.workload.by_unit(by_operator)])
+        return np.asarray(totals - totals[:, None])
