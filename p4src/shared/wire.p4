@@ -1,0 +1,77 @@
+// The wire format, which docs/protocol.md explains. native/wire.h spells it for the workers.
+#ifndef NETFOLD_WIRE_P4
+#define NETFOLD_WIRE_P4
+
+typedef bit<48> mac_t;
+typedef bit<32> ipv4_t;
+typedef bit<16> udp_port_t;
+
+typedef bit<64> lease_t;
+typedef bit<64> secret_t;
+typedef bit<32> seq_t;
+typedef bit<16> rank_t;
+typedef bit<64> ranks_t;  // one bit for each rank
+typedef bit<16> exponent_t;
+
+const bit<16> ETHER_TYPE_IPV4 = 0x0800;
+const bit<8>  IP_PROTOCOL_UDP = 17;
+
+const bit<8> WIRE_VERSION = 0xF1;
+
+const bit<8> KIND_CONTRIBUTION = 1;  // rank to switch: add this
+const bit<8> KIND_PROBE        = 2;  // rank to switch: is this lease good?
+const bit<8> KIND_RESULT       = 3;  // the sum of every rank's contribution
+const bit<8> KIND_WAITING      = 4;  // already counted; `check` holds the ranks seen so far
+const bit<8> KIND_REFUSAL      = 5;  // no such lease, or a slot outside its region
+const bit<8> KIND_ECHO         = 6;  // the answer to a probe
+
+const bit<16> ETHERNET_BYTES = 14;
+const bit<16> IPV4_BYTES     = 20;
+const bit<16> UDP_BYTES      = 8;
+const bit<16> NETFOLD_BYTES  = 40;
+const bit<16> CELL_BYTES     = 256;
+
+header ethernet_h {
+    mac_t   destination;
+    mac_t   source;
+    bit<16> ether_type;
+}
+
+header ipv4_h {
+    bit<4>  version;
+    bit<4>  header_words;
+    bit<8>  traffic_class;
+    bit<16> length;
+    bit<16> identification;
+    bit<2>  flags;
+    bit<14> fragment;  // "more fragments" and the offset: zero in a whole packet
+    bit<8>  ttl;
+    bit<8>  protocol;
+    bit<16> checksum;
+    ipv4_t  source;
+    ipv4_t  destination;
+}
+
+header udp_h {
+    udp_port_t source;
+    udp_port_t destination;
+    bit<16>    length;
+    bit<16>    checksum;
+}
+
+header netfold_h {
+    bit<8>     version;
+    bit<8>     kind;
+    bit<8>     cells;     // of payload that follow
+    bit<8>     flags;     // reduced by OR
+    exponent_t exponent;  // reduced by maximum
+    rank_t     rank;
+    bit<16>    slot;      // counted from the start of the lease's region
+    bit<16>    checksum;  // of this header
+    seq_t      seq;
+    lease_t    lease;
+    secret_t   secret;
+    bit<64>    check;     // reduced by addition
+}
+
+#endif

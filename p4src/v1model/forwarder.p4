@@ -1,0 +1,55 @@
+// Tells the packets sent to this switch from all others, and bridges the others.
+
+control Forwarder(in headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard,
+                  out bool for_switch) {
+    direct_counter(CounterType.packets_and_bytes) own_traffic;
+    direct_counter(CounterType.packets_and_bytes) host_traffic;
+
+    action keep() {
+        for_switch = true;
+    }
+
+    table own_addresses {
+        key = {
+            hdr.ipv4.destination: exact @name("address");
+            hdr.udp.destination:  exact @name("port");
+        }
+        actions = { keep; @defaultonly NoAction; }
+        const default_action = NoAction();
+        counters = own_traffic;
+        size = 16;
+    }
+
+    action forward(port_t port) {
+        standard.egress_spec = port;
+        meta.outcome = Outcome.FORWARDED;
+    }
+
+    action flood(multicast_t ports) {
+        standard.mcast_grp = ports;
+        meta.outcome = Outcome.FORWARDED;
+    }
+
+    action discard() {
+        mark_to_drop(standard);
+        meta.outcome = Outcome.NO_ROUTE;
+    }
+
+    table hosts {
+        key = { hdr.ethernet.destination: exact @name("mac"); }
+        actions = { forward; flood; @defaultonly discard; }
+        const default_action = discard();
+        counters = host_traffic;
+        size = MAX_HOSTS;
+    }
+
+    apply {
+        for_switch = false;
+        if (hdr.udp.isValid()) {
+            own_addresses.apply();
+        }
+        if (!for_switch) {
+            hosts.apply();
+        }
+    }
+}

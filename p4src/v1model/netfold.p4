@@ -1,0 +1,75 @@
+// netfold for v1model: sums the packets sent to this switch, and forwards all others.
+#include <core.p4>
+#include <v1model.p4>
+
+#include "../shared/wire.p4"
+#include "types.p4"
+
+#include "checksums.p4"
+#include "forwarder.p4"
+#include "leases.p4"
+#include "parents.p4"
+#include "parser.p4"
+#include "replies.p4"
+#include "results.p4"
+#include "slots.p4"
+
+control Inward(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
+    Forwarder() forwarder;
+    Leases() leases;
+    Slots() slots;
+    Replies() replies;
+    Parents() parents;
+    counter(OUTCOMES, CounterType.packets) outcomes;
+
+    apply {
+        bool for_switch;
+        forwarder.apply(hdr, meta, standard, for_switch);
+        if (for_switch) {
+            bit<16> length = UDP_BYTES + NETFOLD_BYTES + (bit<16>) hdr.netfold.cells * CELL_BYTES;
+            if (!hdr.netfold.isValid() || standard.parser_error != error.NoError) {
+                meta.outcome = Outcome.MALFORMED;
+            } else if (standard.checksum_error == 1) {
+                meta.outcome = Outcome.DAMAGED;
+            } else if (hdr.udp.length != length) {
+                meta.outcome = Outcome.MALFORMED;
+            } else {
+                leases.apply(hdr, meta, standard);
+            }
+
+            if (meta.admitted) {
+                if (hdr.netfold.kind == KIND_PROBE) {
+                    meta.outcome = Outcome.ECHOED;
+                } else {
+                    slots.apply(hdr, meta);
+                }
+            }
+            replies.apply(hdr, meta, standard);
+            if (meta.outcome == Outcome.COMPLETED || meta.outcome == Outcome.RESENT
+                    || meta.outcome == Outcome.ECHOED) {
+                parents.apply(hdr, meta, standard);
+            }
+        }
+        outcomes.count((bit<32>) meta.outcome);
+    }
+}
+
+control Outward(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
+    Results() results;
+
+    apply {
+        if (standard.mcast_grp == 0) {
+            return;
+        } else if (meta.from_switch) {
+            results.apply(hdr, standard);
+        } else if (standard.egress_port == standard.ingress_port) {
+            mark_to_drop(standard);  // a flooded frame does not go back where it came from
+        }
+    }
+}
+
+// The controller reads the program's limits from here, through the P4Info.
+@netfold[slots=SLOTS, cells_per_slot=CELLS_PER_SLOT, max_cells=MAX_CELLS, max_ranks=64,
+         max_members=MAX_MEMBERS]
+V1Switch(ReadHeaders(), VerifyChecksums(), Inward(), Outward(), UpdateChecksums(),
+         WriteHeaders()) main;

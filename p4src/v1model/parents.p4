@@ -1,0 +1,31 @@
+// In a tree only the root makes results. Any other switch is one more rank of its parent: it
+// sends a complete slot up, again for each duplicate, and never down.
+
+control Parents(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
+    direct_counter(CounterType.packets_and_bytes) traffic;
+
+    action ascend(port_t port, mac_t mac, ipv4_t address, udp_port_t udp_port, rank_t rank,
+                  secret_t secret) {
+        hdr.ethernet.destination = mac;
+        hdr.ipv4.destination = address;
+        hdr.udp.destination = udp_port;
+        hdr.netfold.kind = meta.outcome == Outcome.ECHOED ? KIND_PROBE : KIND_CONTRIBUTION;
+        hdr.netfold.rank = rank;
+        hdr.netfold.secret = secret;
+        standard.egress_spec = port;
+        standard.mcast_grp = 0;
+        meta.outcome = Outcome.SENT_UP;
+    }
+
+    table leases {
+        key = { hdr.netfold.lease: exact @name("lease"); }
+        actions = { ascend; @defaultonly NoAction; }
+        const default_action = NoAction();
+        counters = traffic;
+        size = MAX_MEMBERS;
+    }
+
+    apply {
+        leases.apply();
+    }
+}

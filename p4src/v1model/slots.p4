@@ -1,0 +1,108 @@
+// The aggregation itself. A slot is tagged with the packet that first filled it:
+//
+//   against the tag                          the switch
+//   another lease, or a newer seq            overwrites the slot
+//   the same, rank not yet counted           adds; the last rank completes the sum
+//   the same, rank counted, slot complete    sends the sum again
+//   the same, rank counted, slot incomplete  answers with the ranks seen so far
+//   an older seq, or another length          drops the packet
+//
+// So nothing ever clears a register, and a packet reads only cells that its own lease wrote.
+
+// P4 has no loops. The tests nest, so a short payload pays for no more cells than it has.
+#define IF_CELL(i, step, rest) if (hdr.cells[i].isValid()) { step(i); rest }
+#define IF_4_CELLS(i, step, rest) \
+    IF_CELL(i, step, IF_CELL(i + 1, step, IF_CELL(i + 2, step, IF_CELL(i + 3, step, rest))))
+#define IF_16_CELLS(i, step, rest) IF_4_CELLS(i, step, IF_4_CELLS(i + 4, step, \
+    IF_4_CELLS(i + 8, step, IF_4_CELLS(i + 12, step, rest))))
+#define EACH_CELL(step) IF_16_CELLS(0, step, IF_16_CELLS(16, step, ))
+
+#define STORE(i) cells.write(first_cell + (i), hdr.cells[i].lanes)
+#define LOAD(i)  cells.read(hdr.cells[i].lanes, first_cell + (i))
+#define ADD(i)   cells.read(lanes, first_cell + (i)); \
+                 hdr.cells[i].lanes = hdr.cells[i].lanes + lanes; \
+                 STORE(i)
+
+control Slots(inout headers_t hdr, inout metadata_t meta) {
+    register<lease_t>(SLOTS)    leases;
+    register<seq_t>(SLOTS)      seqs;
+    register<bit<8>>(SLOTS)     lengths;
+    register<ranks_t>(SLOTS)    ranks;
+    register<exponent_t>(SLOTS) exponents;
+    register<bit<8>>(SLOTS)     flags;
+    register<bit<64>>(SLOTS)    checks;
+    register<lanes_t>(SLOTS * CELLS_PER_SLOT) cells;
+
+    lease_t    lease;
+    seq_t      seq;
+    bit<8>     length;
+    ranks_t    seen;
+    exponent_t exponent;
+    bit<8>     flag_bits;
+    bit<64>    check;
+    lanes_t    lanes;
+    index_t    first_cell;
+
+    action read_slot() {
+        leases.read(lease, meta.slot);
+        seqs.read(seq, meta.slot);
+        lengths.read(length, meta.slot);
+        ranks.read(seen, meta.slot);
+        exponents.read(exponent, meta.slot);
+        flags.read(flag_bits, meta.slot);
+        checks.read(check, meta.slot);
+        first_cell = meta.slot * CELLS_PER_SLOT;
+    }
+
+    action claim_slot() {
+        leases.write(meta.slot, hdr.netfold.lease);
+        seqs.write(meta.slot, hdr.netfold.seq);
+        lengths.write(meta.slot, hdr.netfold.cells);
+        seen = 0;
+    }
+
+    action reduce_header() {
+        hdr.netfold.exponent = hdr.netfold.exponent > exponent ? hdr.netfold.exponent : exponent;
+        hdr.netfold.flags = hdr.netfold.flags | flag_bits;
+        hdr.netfold.check = hdr.netfold.check + check;
+    }
+
+    action count_rank() {
+        seen = seen | meta.own_bit;
+        ranks.write(meta.slot, seen);
+        exponents.write(meta.slot, hdr.netfold.exponent);
+        flags.write(meta.slot, hdr.netfold.flags);
+        checks.write(meta.slot, hdr.netfold.check);
+        meta.outcome = seen == meta.all_ranks ? Outcome.COMPLETED : Outcome.ADDED;
+    }
+
+    action recall_header() {
+        hdr.netfold.exponent = exponent;
+        hdr.netfold.flags = flag_bits;
+        hdr.netfold.check = check;
+        meta.outcome = Outcome.RESENT;
+    }
+
+    apply {
+        read_slot();
+        if (hdr.netfold.lease != lease || hdr.netfold.seq > seq) {
+            claim_slot();
+            count_rank();
+            EACH_CELL(STORE)
+        } else if (hdr.netfold.seq < seq) {
+            meta.outcome = Outcome.STALE;
+        } else if (hdr.netfold.cells != length) {
+            meta.outcome = Outcome.WRONG_LENGTH;
+        } else if (seen & meta.own_bit == 0) {
+            reduce_header();
+            count_rank();
+            EACH_CELL(ADD)
+        } else if (seen == meta.all_ranks) {
+            recall_header();
+            EACH_CELL(LOAD)
+        } else {
+            hdr.netfold.check = seen;
+            meta.outcome = Outcome.WAITING;
+        }
+    }
+}
