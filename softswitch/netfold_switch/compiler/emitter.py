@@ -1,0 +1,132 @@
+"""Writes one LLVM function: loads, stores and integers of any width.
+
+BMv2 computes on unbounded integers, and p4c masks each result. Here every value is a signed LLVM
+integer wide enough to be exact. LLVM then narrows what the masks make narrow.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from netfold_switch.compiler.layout import Cell, Field
+
+Value = Any
+POINTER, VOID = ir.PointerType(), ir.VoidType()
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+
+
+def constant(number: int) -> Value:
+    return ir.IntType(number.bit_length() + 1)(number)
+
+
+def bits_of(value: Value) -> int:
+    return int(value.type.width)
+
+
+class Emitter:
+    """The function's first argument is the packet's state."""
+
+    def __init__(self, module: Any, name: str, result: Any, arguments: Sequence[Any]) -> None:
+        self.module = module
+        self.function = ir.Function(module, ir.FunctionType(result, arguments), name)
+        self.state = self.function.args[0]
+        self._variables = ir.IRBuilder(self.block())
+        start = self.block()
+        self._variables.position_before(self._variables.branch(start))
+        self.builder = ir.IRBuilder(start)
+        self.wrote_wide_field = False
+
+    def block(self) -> Any:
+        return self.function.append_basic_block()
+
+    def variable(self, kind: Any) -> Value:
+        address = self._variables.alloca(kind)
+        address.type = POINTER
+        return address
+
+    def address(self, number: int) -> Value:
+        return self.builder.inttoptr(I64(number), POINTER)
+
+    def step(self, address: Value, offset: int | Value) -> Value:
+        index = I64(offset) if isinstance(offset, int) else offset
+        return self.builder.gep(address, [index], source_etype=I8)
+
+    def place(self, field: Field) -> Value:
+        return self.step(self.state, field.offset)
+
+    def copy(self, target: Value, source: Value, size: int | Value) -> None:
+        kind = ir.FunctionType(VOID, [POINTER, POINTER, I64, I1])
+        size = I64(size) if isinstance(size, int) else size
+        self._intrinsic("llvm.memmove.p0.p0.i64", kind, target, source, size, I1(0))
+
+    def clear(self, target: Value, size_bytes: int) -> None:
+        kind = ir.FunctionType(VOID, [POINTER, I8, I64, I1])
+        self._intrinsic("llvm.memset.p0.i64", kind, target, I8(0), I64(size_bytes), I1(0))
+
+    def _intrinsic(self, name: str, kind: Any, *arguments: Value) -> None:
+        declared = self.module.globals.get(name) or ir.Function(self.module, kind, name)
+        self.builder.call(declared, arguments)
+
+    def resize(self, value: Value, bits: int, signed: bool = True) -> Value:
+        if bits <= bits_of(value):
+            return self.builder.trunc(value, ir.IntType(bits))
+        return (self.builder.sext if signed else self.builder.zext)(value, ir.IntType(bits))
+
+    def unsigned(self, raw: Value) -> Value:
+        """The value of bits that have no sign."""
+        return self.resize(raw, bits_of(raw) + 1, signed=False)
+
+    def _reverse_bytes(self, raw: Value) -> Value:
+        bits = bits_of(raw)
+        if bits % 16 == 0:
+            return self.builder.bswap(raw)
+        padded = self.builder.bswap(self.resize(raw, bits + 8, signed=False))
+        return self.resize(self.builder.lshr(padded, padded.type(8)), bits)
+
+    def load(self, address: Value, kind: Any) -> Value:
+        return self.builder.load(address, typ=kind, align=1)
+
+    def store(self, address: Value, raw: Value) -> None:
+        self.builder.store(raw, address, align=1)
+
+    def read_wire(self, address: Value, first_bit: int, bits: int) -> Value:
+        """Raw bits in network order, at any offset."""
+        span_bits = -(-(first_bit % 8 + bits) // 8) * 8
+        span = self.load(self.step(address, first_bit // 8), ir.IntType(span_bits))
+        spare_bits = span.type(span_bits - first_bit % 8 - bits)
+        return self.resize(self.builder.lshr(self._reverse_bytes(span), spare_bits), bits)
+
+    def write_wire(self, address: Value, raw: Value) -> None:
+        self.store(address, self._reverse_bytes(raw))
+
+    def read_raw(self, address: Value, cell: Cell) -> Value:
+        if cell.wide:
+            return self.read_wire(address, 0, cell.bits)
+        return self.resize(self.load(address, ir.IntType(8 * cell.size_bytes)), cell.bits)
+
+    def read(self, address: Value, cell: Cell) -> Value:
+        raw = self.read_raw(address, cell)
+        return raw if cell.signed else self.unsigned(raw)
+
+    def write(self, address: Value, cell: Cell, value: Value) -> None:
+        raw = self.resize(value, cell.bits)
+        if cell.wide:
+            self.write_wire(address, raw)
+        else:
+            self.store(address, self.resize(raw, 8 * cell.size_bytes, signed=False))
+
+    def get_raw(self, field: Field) -> Value:
+        return self.read_raw(self.place(field), field.cell)
+
+    def get(self, field: Field) -> Value:
+        return self.read(self.place(field), field.cell)
+
+    def set(self, field: Field, value: int | Value) -> None:
+        value = constant(value) if isinstance(value, int) else value
+        self.write(self.target(field), field.cell, value)
+
+    def target(self, field: Field) -> Value:
+        """The place of a field that is about to be written."""
+        self.wrote_wide_field |= field.cell.wide
+        return self.place(field)

@@ -1,0 +1,168 @@
+"""The statements of actions: assignments, header operations and v1model's externs."""
+
+import hashlib
+from collections.abc import Callable
+
+from netfold_switch.compiler.emitter import I64, POINTER, VOID, Emitter, Value, bits_of
+from netfold_switch.compiler.expressions import Expressions, Leaves
+from netfold_switch.compiler.layout import Cell, Field, Header, Json, Layout
+from netfold_switch.errors import UnsupportedError
+from netfold_switch.native import DROP_PORT
+from netfold_switch.resources import Array, Resources
+
+
+class Primitives:
+    def __init__(self, emit: Emitter, layout: Layout, resources: Resources, leaves: Leaves) -> None:
+        self._emit, self._layout, self._resources = emit, layout, resources
+        self._expressions = Expressions(emit, layout, leaves)
+
+    def run_all(self, primitives: Json, on_exit: Value) -> None:
+        """An `if` inside an action is a jump to a later statement."""
+        builder = self._emit.builder
+        blocks = [self._emit.block() for _ in range(len(primitives) + 1)]
+        builder.branch(blocks[0])
+        for index, primitive in enumerate(primitives):
+            builder.position_at_end(blocks[index])
+            later = dict(enumerate(blocks[index + 1 :], index + 1))
+            match primitive["op"], primitive["parameters"]:
+                case "exit", _:
+                    builder.branch(on_exit)
+                case "_jump", [target]:
+                    builder.branch(later[int(target["value"], 16)])
+                case "_jump_if_zero", [condition, target]:
+                    holds = self._expressions.truth(condition)
+                    builder.cbranch(holds, later[index + 1], later[int(target["value"], 16)])
+                case _:
+                    self.run(primitive)
+                    builder.branch(later[index + 1])
+        builder.position_at_end(blocks[-1])
+
+    def run(self, primitive: Json) -> None:
+        statement: Callable[..., None] | None = getattr(self, f"_do_{primitive['op']}", None)
+        if not statement:
+            raise UnsupportedError(f"the primitive {primitive['op']!r}")
+        statement(*primitive["parameters"])
+
+    def _field(self, node: Json) -> Field:
+        if node["type"] != "field":
+            raise UnsupportedError(f"an assignment to an operand of type {node['type']!r}")
+        return self._layout.field(*node["value"])
+
+    def _header(self, node: Json) -> Header:
+        if node["type"] != "header":
+            raise UnsupportedError(f"a header given as an operand of type {node['type']!r}")
+        return self._layout.headers[node["value"]]
+
+    def _is_stored_as(self, node: Json, cell: Cell) -> bool:
+        return node["type"] == "field" and self._field(node).cell == cell
+
+    def _do_assign(self, target: Json, source: Json) -> None:
+        field, emit = self._field(target), self._emit
+        if self._is_stored_as(source, field.cell):
+            emit.copy(emit.target(field), emit.place(self._field(source)), field.cell.size_bytes)
+        elif not (field.cell.wide and self._assign_out_of_line(field, source)):
+            emit.set(field, self._expressions.value(source))
+
+    def _assign_out_of_line(self, target: Field, source: Json) -> bool:
+        """Wide arithmetic is a lot of code, so statements of one shape share a function."""
+        operands: list[Field] = []
+
+        def abstract(node: Json) -> Json:
+            if not isinstance(node, dict):
+                return node
+            if node.get("type") != "field":
+                return {key: abstract(value) for key, value in node.items()}
+            operands.append(self._field(node))
+            return {"type": "argument", "value": len(operands)}
+
+        shape = abstract(source)
+        if any(
+            leaf in repr(shape) for leaf in ("runtime_data", "local", "lookahead", "stack", "valid")
+        ):
+            return False
+        cells = [field.cell for field in (target, *operands)]
+        name = "assign." + hashlib.sha256(repr((shape, cells)).encode()).hexdigest()
+        if name not in self._emit.module.globals:
+            inner = Emitter(self._emit.module, name, VOID, [POINTER] * len(cells))
+            inner.function.attributes.add("noinline")
+            places = inner.function.args
+            leaves = {"argument": lambda index: inner.read(places[index], cells[index])}
+            inner.write(places[0], cells[0], Expressions(inner, self._layout, leaves).value(shape))
+            inner.builder.ret_void()
+        arguments = [self._emit.target(target), *map(self._emit.place, operands)]
+        self._emit.builder.call(self._emit.module.globals[name], arguments)
+        return True
+
+    def _do_add_header(self, header: Json) -> None:
+        emit, found = self._emit, self._header(header)
+        with emit.builder.if_then(emit.builder.not_(emit.get_raw(found.valid))):
+            for field in found.fields.values():  # BMv2 zeroes a header that becomes valid
+                emit.clear(emit.target(field), field.cell.size_bytes)
+            emit.set(found.valid, 1)
+
+    def _do_remove_header(self, header: Json) -> None:
+        self._emit.set(self._header(header).valid, 0)
+
+    def _do_assign_header(self, target: Json, source: Json) -> None:
+        self._copy_header(self._header(target), self._header(source))
+
+    def _copy_header(self, target: Header, source: Header) -> None:
+        pairs = zip(target.fields.values(), source.fields.values(), strict=True)
+        for to, origin in ((target.valid, source.valid), *pairs):
+            if to.cell != origin.cell:
+                raise UnsupportedError(f"a copy of {source.name} to {target.name}, of another type")
+            self._emit.copy(self._emit.target(to), self._emit.place(origin), to.cell.size_bytes)
+
+    def _do_mark_to_drop(self, *_: Json) -> None:
+        self._emit.set(self._layout.standard("egress_spec"), DROP_PORT)
+        self._emit.set(self._layout.standard("mcast_grp"), 0)
+
+    def _do_truncate(self, length: Json) -> None:
+        emit = self._emit
+        cut = emit.builder.not_(emit.resize(self._expressions.value(length), 32))
+        earlier = emit.get_raw(self._layout.cut)
+        shorter = emit.builder.icmp_unsigned(">", cut, earlier)
+        emit.set(self._layout.cut, emit.builder.select(shorter, cut, earlier))
+
+    def _at_index(self, array: Array, index: Json, access: Callable[[Value], None]) -> None:
+        """An index out of range does nothing."""
+        emit, builder = self._emit, self._emit.builder
+        position = self._expressions.value(index)
+        position = emit.resize(position, max(64, bits_of(position)))
+        with builder.if_then(builder.icmp_unsigned("<", position, position.type(array.size)), True):
+            offset = builder.mul(emit.resize(position, 64), I64(array.stride_bytes))
+            access(emit.step(emit.address(array.address), offset))
+
+    def _do_register_read(self, target: Json, name: Json, index: Json) -> None:
+        array, cell = self._resources.registers[name["value"]]
+        emit, field = self._emit, self._field(target)
+
+        def read(address: Value) -> None:
+            if field.cell == cell:
+                emit.copy(emit.target(field), address, cell.size_bytes)
+            else:
+                emit.set(field, emit.read(address, cell))
+
+        self._at_index(array, index, read)
+
+    def _do_register_write(self, name: Json, index: Json, source: Json) -> None:
+        array, cell = self._resources.registers[name["value"]]
+
+        def write(address: Value) -> None:
+            if self._is_stored_as(source, cell):
+                self._emit.copy(address, self._emit.place(self._field(source)), cell.size_bytes)
+            else:
+                self._emit.write(address, cell, self._expressions.value(source))
+
+        self._at_index(array, index, write)
+
+    def _do_count(self, name: Json, index: Json) -> None:
+        array = self._resources.counters[name["value"]]
+        self._at_index(array, index, lambda at: count_packet(self._emit, self._layout, at))
+
+
+def count_packet(emit: Emitter, layout: Layout, address: Value) -> None:
+    """A counter is two 64-bit words: packets, then bytes."""
+    size = emit.resize(emit.get(layout.standard("packet_length")), 64)
+    for place, amount in ((address, I64(1)), (emit.step(address, 8), size)):
+        emit.store(place, emit.builder.add(emit.load(place, I64), amount))

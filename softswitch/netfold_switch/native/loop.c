@@ -1,0 +1,104 @@
+/* The packet loop: reads each port in batches, and feeds the pipeline. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <netinet/udp.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "envelope.h"
+#include "outbox.h"
+
+enum {
+    BATCH = 32,
+    BUFFER_BYTES = 65536,
+    FLUSH_BYTES = 128 << 10, /* few enough that the frames are still in the cache */
+};
+
+struct inbox {
+    struct mmsghdr messages[BATCH];
+    struct iovec vectors[BATCH];
+    struct sockaddr_in senders[BATCH];
+    _Alignas(struct cmsghdr) char controls[BATCH][CMSG_SPACE(sizeof(int))];
+    uint8_t buffers[BATCH][64 + BUFFER_BYTES]; /* with room in front for an envelope */
+};
+
+static int receive(struct inbox *inbox, const struct port *port, unsigned most) {
+    for (size_t i = 0; i < most; i++) {
+        inbox->vectors[i] = (struct iovec){inbox->buffers[i] + 64, BUFFER_BYTES};
+        inbox->messages[i].msg_hdr = (struct msghdr){.msg_name = &inbox->senders[i],
+                                                     .msg_namelen = sizeof inbox->senders[i],
+                                                     .msg_iov = &inbox->vectors[i],
+                                                     .msg_iovlen = 1,
+                                                     .msg_control = inbox->controls[i],
+                                                     .msg_controllen = sizeof inbox->controls[i]};
+    }
+    return recvmmsg(port->socket, inbox->messages, most, MSG_DONTWAIT, NULL);
+}
+
+/* The kernel may have merged several datagrams. Each one's envelope is written over the end of
+ * the one before, which the pipeline has finished with. */
+static void process_datagrams(struct pipeline *pipeline, struct mmsghdr *message,
+                              const struct sockaddr_in *own, uint32_t port, struct sink *sink) {
+    struct cmsghdr *option = CMSG_FIRSTHDR(&message->msg_hdr);
+    int merged_bytes = 0;
+    if (option && option->cmsg_level == SOL_UDP && option->cmsg_type == UDP_GRO)
+        memcpy(&merged_bytes, CMSG_DATA(option), sizeof merged_bytes);
+    uint8_t *payload = message->msg_hdr.msg_iov->iov_base;
+    size_t left = message->msg_len;
+    do {
+        size_t size = merged_bytes > 0 && (size_t)merged_bytes < left ? (size_t)merged_bytes : left;
+        struct envelope envelope = envelope_for(message->msg_hdr.msg_name, own, size);
+        memcpy(payload - ENVELOPE_BYTES, &envelope, ENVELOPE_BYTES);
+        pipeline_process(pipeline, payload - ENVELOPE_BYTES, ENVELOPE_BYTES + size, port, sink);
+        payload += size;
+        left -= size;
+    } while (left);
+}
+
+static void serve(struct pipeline *pipeline, const struct port *port, const struct sockaddr_in *own,
+                  struct inbox *inbox, struct outbox *outbox) {
+    int count = receive(inbox, port, port->offload ? BATCH / 4 : BATCH);
+    for (int i = 0; i < count; i++) {
+        struct mmsghdr *message = &inbox->messages[i];
+        pipeline_lock(pipeline);
+        if (port->datagrams)
+            process_datagrams(pipeline, message, own, (uint32_t)port->number, outbox_sink(outbox));
+        else
+            pipeline_process(pipeline, inbox->vectors[i].iov_base, message->msg_len,
+                             (uint32_t)port->number, outbox_sink(outbox));
+        pipeline_unlock(pipeline);
+        if (outbox_bytes(outbox) >= FLUSH_BYTES) outbox_flush(outbox);
+    }
+}
+
+/* Runs until `stop` is readable. Returns 0, or an errno. */
+EXPORT int run_ports(struct pipeline *pipeline, const struct port *ports, size_t count, int stop) {
+    struct pollfd watched[DROP_PORT + 1];
+    struct sockaddr_in addresses[DROP_PORT];
+    if (count > DROP_PORT) return EINVAL;
+    for (size_t i = 0; i < count; i++) {
+        watched[i] = (struct pollfd){ports[i].socket, POLLIN, 0};
+        if (ports[i].datagrams)
+            getsockname(ports[i].socket, &addresses[i], &(socklen_t){sizeof addresses[i]});
+    }
+    watched[count] = (struct pollfd){stop, POLLIN, 0};
+
+    struct inbox *inbox = calloc(1, sizeof *inbox);
+    struct outbox *outbox = outbox_new(ports, count);
+    int error = inbox && outbox ? 0 : ENOMEM;
+    while (!error && !watched[count].revents) {
+        if (poll(watched, count + 1, -1) < 0) {
+            error = errno == EINTR ? 0 : errno;
+            continue;
+        }
+        for (size_t i = 0; i < count; i++) {
+            if (watched[i].revents & (POLLHUP | POLLNVAL)) watched[i].fd = -1;
+            else if (watched[i].revents) serve(pipeline, &ports[i], &addresses[i], inbox, outbox);
+        }
+        outbox_flush(outbox);
+    }
+    free(inbox);
+    free(outbox);
+    return error;
+}

@@ -1,0 +1,20 @@
+/* Gathers the frames that leave a pipeline into as few system calls as it can. */
+#ifndef DATAPLANE_OUTBOX_H
+#define DATAPLANE_OUTBOX_H
+
+#include "pipeline.h"
+
+/* A frame port's socket carries whole Ethernet frames. A datagram port is a bound UDP socket. */
+struct port {
+    int32_t number, socket;
+    bool datagrams, offload;
+};
+
+struct outbox;
+
+struct outbox *outbox_new(const struct port *ports, size_t count);
+struct sink *outbox_sink(struct outbox *outbox);
+size_t outbox_bytes(const struct outbox *outbox);
+void outbox_flush(struct outbox *outbox);
+
+#endif

@@ -1,0 +1,1 @@
+"""A P4Runtime 1.4 server. Section numbers in comments are that specification's."""

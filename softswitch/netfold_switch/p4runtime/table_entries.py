@@ -1,0 +1,199 @@
+"""Table entries and their direct counters (sections 9.1 and 9.3)."""
+
+from collections.abc import Iterator
+
+from finsy.proto import p4i, p4r
+from grpc import StatusCode
+
+from netfold_switch.p4runtime.status import RefusalError, invalid, not_found, unimplemented
+from netfold_switch.pipeline import Pipeline
+from netfold_switch.tables import Match, Table, prefix_mask
+
+_KINDS = {
+    p4i.MatchField.EXACT: "exact",
+    p4i.MatchField.LPM: "lpm",
+    p4i.MatchField.TERNARY: "ternary",
+    p4i.MatchField.OPTIONAL: "optional",
+}
+
+
+def _number(octets: bytes, bits: int, name: str) -> int:
+    """Section 8.4: any number of leading zeros, but at least one byte."""
+    number = int.from_bytes(octets)
+    if not octets or number >> bits:
+        raise RefusalError(StatusCode.OUT_OF_RANGE, f"{name} does not fit bit<{bits}>")
+    return number
+
+
+def _shortest(octets: bytes) -> bytes:
+    return octets.lstrip(b"\0") or b"\0"
+
+
+def _canonical(entry: p4r.TableEntry) -> p4r.TableEntry:
+    """What a read returns."""
+    stored = p4r.TableEntry()
+    stored.CopyFrom(entry)
+    stored.ClearField("counter_data")
+    for field in stored.match:
+        kind = getattr(field, str(field.WhichOneof("field_match_type")))
+        kind.value = _shortest(kind.value)
+        if field.HasField("ternary"):
+            kind.mask = _shortest(kind.mask)
+    for parameter in stored.action.action.params:
+        parameter.value = _shortest(parameter.value)
+    return stored
+
+
+class TableEntries:
+    def __init__(
+        self, pipeline: Pipeline, table: Table, info: p4i.Table, actions: dict[int, p4i.Action]
+    ) -> None:
+        self._pipeline, self._table, self._info, self._actions = pipeline, table, info, actions
+        self._name = info.preamble.name
+        self._scopes = {reference.id: reference.scope for reference in info.action_refs}
+        self._kinds = [_KINDS[field.match_type] for field in info.match_fields]
+        self._written: dict[Match, p4r.TableEntry] = {}
+        self._default = self._declared_default()
+        self.has_counters = bool(info.direct_resource_ids)
+        names = {actions[action_id].preamble.name for action_id in self._scopes}
+        widths = [field.bitwidth for field in info.match_fields]
+        if widths != table.key_bits or not names <= table.action_ids.keys():
+            raise invalid(f"the P4Info and the JSON disagree on the table {self._name}")
+
+    def _declared_default(self) -> p4r.TableEntry:
+        entry = p4r.TableEntry(table_id=self._info.preamble.id, is_default_action=True)
+        declared = self._info.initial_default_action
+        if action_id := declared.action_id or self._info.const_default_action_id:
+            entry.action.action.action_id = action_id
+            for argument in declared.arguments:
+                entry.action.action.params.add(param_id=argument.param_id, value=argument.value)
+        return entry
+
+    def write(self, kind: int, entry: p4r.TableEntry) -> None:
+        if entry.HasField("meter_config") or entry.idle_timeout_ns:
+            raise invalid(f"{self._name} has neither a meter nor idle time-outs")
+        if entry.HasField("counter_data") and not self.has_counters:
+            raise invalid(f"{self._name} has no direct counter")
+        if entry.is_default_action:
+            self._write_default(kind, entry)
+            return
+        if self._info.is_const_table:
+            raise RefusalError(StatusCode.PERMISSION_DENIED, f"{self._name} has constant entries")
+        match = self._match(entry)
+        call = None if kind == p4r.Update.DELETE else self._call(entry, p4i.ActionRef.DEFAULT_ONLY)
+        if kind != p4r.Update.INSERT:
+            self._require(match)
+        elif match in self._written:
+            raise RefusalError(StatusCode.ALREADY_EXISTS, f"{self._name} has this entry already")
+        elif len(self._written) >= self._info.size:
+            raise RefusalError(StatusCode.RESOURCE_EXHAUSTED, f"{self._name} is full")
+        with self._pipeline.locked():
+            if call:
+                self._table.set(match, *call)
+                self._written[match] = _canonical(entry)
+            else:
+                self._table.remove(match)
+                del self._written[match]
+        if call and entry.HasField("counter_data"):
+            self.write_counter(entry, entry.counter_data)
+
+    def _write_default(self, kind: int, entry: p4r.TableEntry) -> None:
+        if kind != p4r.Update.MODIFY or entry.match or entry.priority:
+            raise invalid("a default entry can only be modified, and has no match or priority")
+        if self._info.const_default_action_id:
+            raise RefusalError(StatusCode.PERMISSION_DENIED, f"{self._name}'s default is constant")
+        call = self._call(entry, p4i.ActionRef.TABLE_ONLY) if entry.HasField("action") else None
+        with self._pipeline.locked():
+            if call:
+                self._table.set(None, *call)
+            else:
+                self._table.reset_default()
+        self._default = _canonical(entry) if call else self._declared_default()
+
+    def _require(self, match: Match) -> Match:
+        if match not in self._written:
+            raise not_found(f"{self._name} has no such entry")
+        return match
+
+    def _match(self, entry: p4r.TableEntry) -> Match:
+        given = {field.field_id: field for field in entry.match}
+        known = {field.id for field in self._info.match_fields}
+        if len(given) < len(entry.match) or not given.keys() <= known:
+            raise invalid(f"a match field is given twice, or is not one of {self._name}'s")
+        parts = [
+            _match_field(field, kind, given.get(field.id))
+            for field, kind in zip(self._info.match_fields, self._kinds, strict=True)
+        ]
+        ordered = not {"ternary", "optional"}.isdisjoint(self._kinds)
+        if ordered != (entry.priority > 0) or entry.priority < 0:
+            raise invalid(f"an entry of {self._name} {'needs a' if ordered else 'has no'} priority")
+        values, masks = tuple(value for value, _ in parts), tuple(mask for _, mask in parts)
+        return Match(values, masks, entry.priority or sum(mask.bit_count() for mask in masks))
+
+    def _call(self, entry: p4r.TableEntry, wrong_scope: int) -> tuple[int, list[int]]:
+        call = entry.action.action
+        if call.action_id not in self._scopes:
+            raise invalid(f"the entry needs one of {self._name}'s actions")
+        action = self._actions[call.action_id]
+        if self._scopes[call.action_id] == wrong_scope:
+            message = f"{action.preamble.name} cannot be used in this kind of entry"
+            raise RefusalError(StatusCode.PERMISSION_DENIED, message)
+        given = {parameter.param_id: parameter.value for parameter in call.params}
+        if len(given) < len(call.params) or given.keys() != {p.id for p in action.params}:
+            raise invalid(f"{action.preamble.name} needs each of its parameters once")
+        arguments = [_number(given[p.id], p.bitwidth, p.name) for p in action.params]
+        return self._table.action_ids[action.preamble.name], arguments
+
+    def _select(self, query: p4r.TableEntry) -> list[tuple[Match | None, p4r.TableEntry]]:
+        if query.is_default_action:
+            return [(None, self._default)]
+        if self._info.is_const_table and query.table_id:
+            raise unimplemented("reading constant entries")
+        if not query.match:
+            return [(m, e) for m, e in self._written.items() if query.priority in (0, e.priority)]
+        match = self._match(query)
+        return [(match, self._written[match])] if match in self._written else []
+
+    def _counts(self, match: Match | None) -> p4r.CounterData:
+        entry = self._table.entry(match)
+        return p4r.CounterData(packet_count=entry.packets, byte_count=entry.bytes)
+
+    def read(self, query: p4r.TableEntry) -> Iterator[p4r.Entity]:
+        for match, entry in self._select(query):
+            entity = p4r.Entity(table_entry=entry)
+            if query.HasField("counter_data") and self.has_counters:
+                entity.table_entry.counter_data.CopyFrom(self._counts(match))
+            yield entity
+
+    def read_counters(self, query: p4r.TableEntry) -> Iterator[p4r.Entity]:
+        if query.match:
+            self._require(self._match(query))
+        for match, entry in self._select(query):
+            counter = p4r.DirectCounterEntry(table_entry=entry, data=self._counts(match))
+            counter.table_entry.ClearField("action")
+            yield p4r.Entity(direct_counter_entry=counter)
+
+    def write_counter(self, key: p4r.TableEntry, data: p4r.CounterData) -> None:
+        entry = self._table.entry(
+            None if key.is_default_action else self._require(self._match(key))
+        )
+        with self._pipeline.locked():
+            entry.packets, entry.bytes = data.packet_count, data.byte_count
+
+
+def _match_field(field: p4i.MatchField, kind: str, given: p4r.FieldMatch | None) -> tuple[int, int]:
+    """The value and the mask. Section 9.1.1: "don't care" is said only by leaving a field out."""
+    if given is None and kind != "exact":
+        return 0, 0
+    if given is None or not given.HasField(kind):  # type: ignore[arg-type]
+        raise invalid(f"{field.name} needs a match of kind {kind}")
+    value = _number(getattr(given, kind).value, field.bitwidth, field.name)
+    length = given.lpm.prefix_len if kind == "lpm" else field.bitwidth
+    if not 0 < length <= field.bitwidth:
+        raise invalid(f"{field.name} cannot have a prefix of {length} bits")
+    mask = prefix_mask(field.bitwidth, length)
+    if kind == "ternary":
+        mask = _number(given.ternary.mask, field.bitwidth, field.name)
+    if not mask or value & ~mask:
+        raise invalid(f"{field.name} has an empty mask, or a value with bits outside it")
+    return value, mask

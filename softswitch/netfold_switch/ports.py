@@ -1,0 +1,79 @@
+"""The switch's ports, and the thread that moves packets between them and the pipeline."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from netfold_switch import native
+from netfold_switch.pipeline import Pipeline
+
+_BUFFER_BYTES = 16 * 2**20
+# Python's socket module lacks these names.
+_SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
+_UDP_SEGMENT, _UDP_GRO = 103, 104
+_SOL_PACKET, _PACKET_IGNORE_OUTGOING, _ETH_P_ALL = 263, 23, 3
+
+
+@dataclass(frozen=True)
+class Port:
+    number: int
+    socket: socket.socket
+    datagrams: bool = False  # or else the socket carries whole Ethernet frames
+    offload: bool = False
+
+
+def _widen_buffers(port: socket.socket) -> None:
+    """Root may pass net.core.rmem_max. Anyone else gets that much."""
+    for forced, plain in ((_SO_RCVBUFFORCE, socket.SO_RCVBUF), (_SO_SNDBUFFORCE, socket.SO_SNDBUF)):
+        try:
+            port.setsockopt(socket.SOL_SOCKET, forced, _BUFFER_BYTES)
+        except PermissionError:
+            port.setsockopt(socket.SOL_SOCKET, plain, _BUFFER_BYTES)
+
+
+def datagram_port(number: int, address: tuple[str, int], offload: bool = True) -> Port:
+    """A UDP socket. The program sees each datagram with Ethernet, IPv4 and UDP headers."""
+    port = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    port.bind(address)
+    _widen_buffers(port)
+    with suppress(OSError):  # the kernel is older than 5.0
+        if offload:
+            port.setsockopt(socket.SOL_UDP, _UDP_SEGMENT, 0)
+            port.setsockopt(socket.SOL_UDP, _UDP_GRO, 1)
+            return Port(number, port, datagrams=True, offload=True)
+    return Port(number, port, datagrams=True)
+
+
+def interface_port(number: int, interface: str) -> Port:
+    """A network interface, as BMv2 has. It needs root."""
+    port = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    port.setsockopt(_SOL_PACKET, _PACKET_IGNORE_OUTGOING, 1)
+    port.bind((interface, _ETH_P_ALL))
+    _widen_buffers(port)
+    return Port(number, port)
+
+
+@contextmanager
+def forwarding(pipeline: Pipeline, ports: Sequence[Port]) -> Iterator[None]:
+    if not all(0 <= port.number < native.DROP_PORT for port in ports):
+        raise ValueError(f"a port's number is from 0 to {native.DROP_PORT - 1}")
+    described = (native.Port * len(ports))(
+        *(native.Port(p.number, p.socket.fileno(), p.datagrams, p.offload) for p in ports)
+    )
+    stop = os.eventfd(0, os.EFD_CLOEXEC)
+
+    def run() -> None:
+        if error := native.library.run_ports(pipeline.handle, described, len(ports), stop):
+            raise OSError(error, os.strerror(error))
+
+    thread = threading.Thread(target=run, name="packets", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        os.eventfd_write(stop, 1)
+        thread.join()
+        os.close(stop)
