@@ -41,6 +41,13 @@ def parse_rate_bps(text: str) -> float:
     return rate * 8 if text.rstrip().endswith(("B/s", "Bps")) else rate
 
 
+def parse_link_rate_bps(text: str) -> float:
+    """A bare number is more likely a forgotten unit than a link of a few bits a second."""
+    if (rate_bps := parse_rate_bps(text)) < 1000:
+        raise InputError(f"{text!r} is too slow for a link; give its unit, as in 1Gbit/s")
+    return rate_bps
+
+
 def parse_duration_s(text: str) -> float:
     return _parse(text, _SECONDS, "a duration; write it as 200us, 30s, 90m or 2h")
 

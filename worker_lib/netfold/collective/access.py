@@ -1,0 +1,76 @@
+"""This rank's way to the switch: the lease on offer, and whether the switch has confirmed it."""
+
+import math
+from collections import Counter
+
+from netfold.collective import native
+from netfold.collective.messages import Mailbox, Offer
+from netfold.collective.numbers import NumberFormat
+from netfold.collective.session import REFUSED, SILENT
+from netfold.collective.stream import State, Stream
+
+_PROBE_PATIENCE_S = 0.25  # for a new lease's first probe, before the ring is taken
+_RETRY_REFUSED_S = 1.0
+_COUNTERS = ("retransmits", "bad_packets", "failed_checks")
+
+
+class Access:
+    def __init__(self, mailbox: Mailbox, numbers: NumberFormat, key: int) -> None:
+        self.offer = Offer(coming=True, reason="the controller has not answered")
+        self.stream: Stream | None = None
+        self.timer_s = math.inf
+        self._mailbox, self._numbers, self._key = mailbox, numbers, key
+        self._offered_s = -math.inf
+        self._retired: Counter[str] = Counter()
+
+    def advance(self, now_s: float) -> None:
+        for _, offer in self._mailbox.take_any(Offer):
+            if offer.lease != self.offer.lease:
+                self._retired = self.counts()
+                self.stream = Stream(offer, self._config(offer)) if offer.lease else None
+                self._offered_s = now_s
+            self.offer = offer
+        # A refusal is final unless the packet that drew it was damaged, so ask once in a while.
+        if not self.stream or self.stream.state != State.REFUSED:
+            self.timer_s = math.inf
+        elif self.timer_s == math.inf:
+            self.timer_s = now_s + _RETRY_REFUSED_S
+        elif now_s >= self.timer_s:
+            self.stream.restart(State.PROBING, self.stream.status.frontier)
+            self.timer_s = math.inf
+
+    def _config(self, offer: Offer) -> native.StreamConfig:
+        return native.StreamConfig(
+            lease=offer.lease,
+            secret=offer.secret,
+            key=self._key,
+            rank=self._mailbox.rank,
+            ranks=self._mailbox.ranks,
+            words=self._numbers.words,
+            window=offer.window,
+            slots=2 * offer.window,
+            span=offer.span,
+        )
+
+    def ready(self) -> Stream | None:
+        return self.stream if self.stream and self.stream.state == State.IDLE else None
+
+    def worth_waiting_until_s(self) -> float:
+        probing = self.stream and self.stream.state == State.PROBING
+        return self._offered_s + _PROBE_PATIENCE_S if probing else -math.inf
+
+    def why_not_ready(self) -> str:
+        if not self.stream:
+            return self.offer.reason
+        return REFUSED if self.stream.state == State.REFUSED else SILENT
+
+    @property
+    def round_trip_s(self) -> float | None:
+        least_s = self.stream.status.round_trip_s if self.stream else math.inf
+        return None if least_s == math.inf else least_s
+
+    def counts(self) -> Counter[str]:
+        """Over every lease so far."""
+        stream = self.stream
+        current = {name: getattr(stream.status, name) for name in _COUNTERS} if stream else {}
+        return self._retired + Counter(current)

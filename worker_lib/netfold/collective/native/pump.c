@@ -1,0 +1,151 @@
+/* Moves a stream's packets through a connected UDP socket, a batch for each system call. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <math.h>
+#include <netinet/udp.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <time.h>
+
+#include "stream.h"
+
+enum {
+    MAX_SEGMENTS = 64,       /* the kernel's limit for one send */
+    MAX_TRAIN_BYTES = 65000, /* and that of an IP packet */
+    DATAGRAM_BYTES = 65536,
+    DATAGRAMS = 4,
+};
+
+struct pump {
+    int socket, wake;
+    bool offload;
+    uint8_t outgoing[MAX_TRAIN_BYTES];
+    uint8_t incoming[DATAGRAMS][DATAGRAM_BYTES];
+};
+
+/* pump_run returns whenever `wake` is readable. */
+EXPORT struct pump *pump_new(int socket, int wake, int offload) {
+    struct pump *pump = malloc(sizeof *pump);
+    int on = 1, off = 0;
+    if (!pump) return NULL;
+    pump->socket = socket;
+    pump->wake = wake;
+    /* A kernel that does not know the option would ignore it in a control message. */
+    pump->offload = offload && setsockopt(socket, SOL_UDP, UDP_SEGMENT, &off, sizeof off) == 0;
+    if (offload) setsockopt(socket, SOL_UDP, UDP_GRO, &on, sizeof on);
+    return pump;
+}
+
+EXPORT void pump_free(struct pump *pump) { free(pump); }
+
+/* Python's time.monotonic reads the same clock. */
+static double now_s(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* Any other failure is a lost packet, which the stream knows how to handle. */
+static void note_failure(struct stream *stream) {
+    struct stream_status *status = stream_status(stream);
+    if (status->state == RUNNING && (errno == ECONNREFUSED || errno == EHOSTUNREACH ||
+                                     errno == ENETUNREACH || errno == EMSGSIZE))
+        status->state = UNREACHABLE;
+}
+
+/* Sends packets of one size. */
+static void send_train(struct pump *pump, struct stream *stream, struct iovec *packets,
+                       size_t count) {
+    if (pump->offload && count > 1) {
+        _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(uint16_t))] = {0};
+        struct msghdr train = {.msg_iov = packets,
+                               .msg_iovlen = count,
+                               .msg_control = control,
+                               .msg_controllen = sizeof control};
+        struct cmsghdr *option = CMSG_FIRSTHDR(&train);
+        uint16_t segment_bytes = (uint16_t)packets[0].iov_len;
+        *option = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof segment_bytes),
+                                   .cmsg_level = SOL_UDP,
+                                   .cmsg_type = UDP_SEGMENT};
+        memcpy(CMSG_DATA(option), &segment_bytes, sizeof segment_bytes);
+        if (sendmsg(pump->socket, &train, 0) >= 0) return;
+        if (errno != EIO && errno != EINVAL) {
+            note_failure(stream);
+            return;
+        }
+        pump->offload = false; /* this device cannot finish the segments' checksums */
+    }
+    struct mmsghdr messages[MAX_SEGMENTS];
+    for (size_t i = 0; i < count; i++)
+        messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = &packets[i], .msg_iovlen = 1}};
+    if (count && sendmmsg(pump->socket, messages, (unsigned)count, 0) < 0) note_failure(stream);
+}
+
+/* Returns whether more may be due. */
+static bool send_due(struct pump *pump, struct stream *stream) {
+    size_t stride = stream_packet_bytes(stream), capacity = MAX_TRAIN_BYTES / stride;
+    if (capacity > MAX_SEGMENTS) capacity = MAX_SEGMENTS;
+    uint32_t sizes[MAX_SEGMENTS];
+    size_t count = stream_emit(stream, now_s(), pump->outgoing, sizes, capacity);
+
+    struct iovec trains[2][MAX_SEGMENTS];
+    size_t lengths[2] = {0, 0};
+    for (size_t i = 0; i < count; i++) {
+        int full = sizes[i] > HEADER_BYTES;
+        trains[full][lengths[full]++] = (struct iovec){pump->outgoing + i * stride, sizes[i]};
+    }
+    for (int full = 0; full < 2; full++) send_train(pump, stream, trains[full], lengths[full]);
+    return count == capacity;
+}
+
+/* A datagram that the kernel merged from several says how long each of them was. */
+static size_t segment_bytes_of(struct mmsghdr *message) {
+    struct cmsghdr *option = CMSG_FIRSTHDR(&message->msg_hdr);
+    int segment_bytes = 0;
+    if (option && option->cmsg_level == SOL_UDP && option->cmsg_type == UDP_GRO)
+        memcpy(&segment_bytes, CMSG_DATA(option), sizeof segment_bytes);
+    return segment_bytes > 0 ? (size_t)segment_bytes : message->msg_len;
+}
+
+static void receive_waiting(struct pump *pump, struct stream *stream) {
+    struct mmsghdr messages[DATAGRAMS];
+    struct iovec buffers[DATAGRAMS];
+    _Alignas(struct cmsghdr) char controls[DATAGRAMS][CMSG_SPACE(sizeof(int))];
+    for (size_t i = 0; i < DATAGRAMS; i++) {
+        buffers[i] = (struct iovec){pump->incoming[i], DATAGRAM_BYTES};
+        messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = &buffers[i],
+                                                   .msg_iovlen = 1,
+                                                   .msg_control = controls[i],
+                                                   .msg_controllen = sizeof controls[i]}};
+    }
+    int count = recvmmsg(pump->socket, messages, DATAGRAMS, MSG_DONTWAIT, NULL);
+    if (count < 0) note_failure(stream);
+    double arrival_s = now_s();
+    for (int i = 0; i < count; i++) {
+        size_t size = messages[i].msg_len, step = segment_bytes_of(&messages[i]), at = 0;
+        do {
+            stream_receive(stream, pump->incoming[i] + at, size - at < step ? size - at : step,
+                           arrival_s);
+            at += step;
+        } while (at < size);
+    }
+}
+
+/* Runs until the stream's state changes, `wake` is readable, or it is `until_s`. */
+EXPORT void pump_run(struct pump *pump, struct stream *stream, double until_s) {
+    const struct stream_status *status = stream_status(stream);
+    const uint32_t state = status->state;
+    struct pollfd watched[] = {{pump->socket, POLLIN, 0}, {pump->wake, POLLIN, 0}};
+    receive_waiting(pump, stream); /* or a time-out could blame the switch for our own absence */
+    while (status->state == state) {
+        bool more_due = send_due(pump, stream);
+        if (status->state != state) return;
+        double wait_s = more_due ? 0 : fmax(0, fmin(status->timer_s, until_s) - now_s());
+        struct timespec wait = {(time_t)wait_s, (long)((wait_s - floor(wait_s)) * 1e9)};
+        if (ppoll(watched, 2, &wait, NULL) < 0) return;
+        if (watched[0].revents) receive_waiting(pump, stream);
+        if (watched[1].revents || now_s() >= until_s) return;
+    }
+}

@@ -1,0 +1,168 @@
+"""How a group's ranks find each other, and prove to each other that they belong to it."""
+
+import hmac
+import json
+import secrets
+import selectors
+import socket
+import struct
+import time
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+
+from netfold.collective.roll_call import name_ranks
+from netfold.collective.stores import Store
+from netfold.errors import CollectiveError, InputError
+
+_GREETING = struct.Struct("<I32s")  # the caller's rank, and its proof
+
+
+@dataclass(frozen=True)
+class Card:
+    """What a rank publishes in the store."""
+
+    host: str
+    tcp_port: int
+    udp_port: int
+    node: str  # the name of its machine
+    nonce: str
+    settings: dict[str, object]  # that must be the same on every rank
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """A connection to every peer. Data follows the ring; the others carry a few short messages."""
+
+    secret: bytes
+    cards: list[Card]
+    connections: dict[int, socket.socket]
+    datagrams: socket.socket
+
+
+def meet(
+    store: Store, rank: int, ranks: int, host: str, settings: dict[str, object], timeout_s: float
+) -> Mesh:
+    """Raises CollectiveError, naming the ranks that did not come in time."""
+    deadline_s = time.monotonic() + timeout_s
+    with socket.create_server((host, 0), backlog=ranks + 64) as listener, ExitStack() as opened:
+        datagrams = opened.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+        datagrams.bind((host, 0))
+        ports = listener.getsockname()[1], datagrams.getsockname()[1]
+        own = Card(host, *ports, socket.gethostname(), secrets.token_hex(32), settings)
+        cards = _exchange_cards(store, rank, ranks, own, deadline_s)
+        _compare_settings(cards)
+        secret = bytes.fromhex(cards[0].nonce)
+        connections = {
+            peer: opened.enter_context(_call(rank, peer, cards[peer], secret, deadline_s))
+            for peer in range(rank)
+        }
+        connections |= _answer_calls(listener, rank, cards, secret, deadline_s, opened)
+        for peer in range(rank):
+            _hear_proof(connections[peer], peer, _proof(secret, peer, cards[rank]))
+        for connection in connections.values():
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        opened.pop_all()
+    return Mesh(secret, cards, connections, datagrams)
+
+
+def _exchange_cards(
+    store: Store, rank: int, ranks: int, own: Card, deadline_s: float
+) -> list[Card]:
+    # A store can outlive a group, as torchrun's does across restarts. Old cards must not count.
+    incarnation = store.add(f"netfold/joined/{rank}", 1)
+    keys = [f"netfold/{incarnation}/card/{peer}" for peer in range(ranks)]
+    store.set(keys[rank], json.dumps(asdict(own)))
+    pause_s = 0.001
+    while not store.check(keys):
+        if time.monotonic() > deadline_s and (
+            absent := [peer for peer, key in enumerate(keys) if not store.check([key])]
+        ):
+            raise CollectiveError(f"timed out waiting for {name_ranks(absent)} to join the group")
+        time.sleep(pause_s := min(2 * pause_s, 0.05))
+    return [Card(**json.loads(store.get(key))) for key in keys]
+
+
+def _compare_settings(cards: list[Card]) -> None:
+    for rank, card in enumerate(cards):
+        for name, value in cards[0].settings.items():
+            if card.settings.get(name) != value:
+                raise InputError(
+                    f"{name} is {value} on rank 0 but {card.settings.get(name)} on rank {rank};"
+                    " give every rank the same"
+                )
+
+
+def _proof(secret: bytes, speaker: int, hearer: Card) -> bytes:
+    return hmac.digest(secret, f"{speaker} {hearer.nonce}".encode(), "sha256")
+
+
+def _left_s(deadline_s: float) -> float:
+    return max(1e-3, deadline_s - time.monotonic())
+
+
+def _call(rank: int, peer: int, card: Card, secret: bytes, deadline_s: float) -> socket.socket:
+    try:
+        connection = socket.create_connection((card.host, card.tcp_port), _left_s(deadline_s))
+        connection.sendall(_GREETING.pack(rank, _proof(secret, rank, card)))
+    except OSError as error:
+        raise CollectiveError(
+            f"rank {rank} cannot reach rank {peer} at {card.host}:{card.tcp_port} ({error});"
+            " if that is the wrong interface, set NETFOLD_IFNAME"
+        ) from error
+    return connection
+
+
+def _hear_proof(connection: socket.socket, peer: int, expected: bytes) -> None:
+    try:
+        with connection.makefile("rb", buffering=0) as reader:
+            heard = b""
+            while len(heard) < len(expected) and (more := reader.read(len(expected) - len(heard))):
+                heard += more
+    except OSError as error:
+        raise CollectiveError(f"rank {peer} did not finish joining the group ({error})") from error
+    if not hmac.compare_digest(heard, expected):
+        raise CollectiveError(f"rank {peer} did not prove that it belongs to the group")
+
+
+def _answer_calls(
+    listener: socket.socket,
+    rank: int,
+    cards: list[Card],
+    secret: bytes,
+    deadline_s: float,
+    opened: ExitStack,
+) -> dict[int, socket.socket]:
+    """Hears all callers at once, so that a stranger who says nothing holds nobody up."""
+    awaited, connections = set(range(rank + 1, len(cards))), {}
+    greetings: dict[socket.socket, bytes] = {}
+    with selectors.DefaultSelector() as selector:
+        selector.register(listener, selectors.EVENT_READ)
+        while awaited and time.monotonic() < deadline_s:
+            for key, _ in selector.select(_left_s(deadline_s)):
+                if key.fileobj is listener:
+                    caller = opened.enter_context(listener.accept()[0])
+                    greetings[caller] = b""
+                    selector.register(caller, selectors.EVENT_READ, caller)
+                    continue
+                caller = key.data
+                try:
+                    more = caller.recv(_GREETING.size - len(greetings[caller]))
+                except OSError:
+                    more = b""
+                greetings[caller] += more
+                if more and len(greetings[caller]) < _GREETING.size:
+                    continue
+                selector.unregister(caller)
+                peer, proof = _GREETING.unpack(greetings[caller].ljust(_GREETING.size))
+                if peer in awaited and hmac.compare_digest(
+                    proof, _proof(secret, peer, cards[rank])
+                ):
+                    caller.sendall(_proof(secret, rank, cards[peer]))
+                    awaited.remove(peer)
+                    connections[peer] = caller
+                    del greetings[caller]
+    for stranger in greetings:
+        stranger.close()
+    if awaited:
+        raise CollectiveError(f"timed out waiting for {name_ranks(awaited)} to connect")
+    return connections

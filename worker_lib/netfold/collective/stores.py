@@ -1,0 +1,46 @@
+"""Where ranks leave their addresses for each other."""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import quote
+
+
+class Store(Protocol):
+    """The part of `torch.distributed.Store` that a group uses."""
+
+    def set(self, key: str, value: str, /) -> None: ...
+    def get(self, key: str, /) -> bytes: ...
+    def add(self, key: str, amount: int, /) -> int: ...
+    def check(self, keys: list[str], /) -> bool: ...
+
+
+class FolderStore:
+    """A store for programs without torch: a folder that only the group's ranks can reach."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder = Path(folder)
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def _path(self, key: str) -> Path:
+        return self._folder / quote(key, safe="")
+
+    def set(self, key: str, value: str) -> None:
+        draft = self._path(f"{key} draft")
+        draft.touch(mode=0o600)
+        draft.write_text(value)
+        draft.replace(self._path(key))
+
+    def get(self, key: str) -> bytes:
+        return self._path(key).read_bytes()
+
+    def add(self, key: str, amount: int) -> int:
+        with self._path(f"{key} lock").open("w") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            total = amount + (int(self.get(key)) if self.check([key]) else 0)
+            self.set(key, str(total))
+        return total
+
+    def check(self, keys: list[str]) -> bool:
+        return all(self._path(key).exists() for key in keys)

@@ -1,0 +1,16 @@
+"""One user's private state folder, where `netfold up` leaves its address and that user's token."""
+
+import os
+from pathlib import Path
+
+
+def home_folder() -> Path:
+    return Path(os.environ.get("NETFOLD_HOME") or "~/.netfold").expanduser()
+
+
+def address_file() -> Path:
+    return home_folder() / "address"
+
+
+def token_file() -> Path:
+    return home_folder() / "token"

@@ -1,0 +1,120 @@
+"""Child processes that end with their parent, however it ends, and other process chores."""
+
+import ctypes
+import fcntl
+import os
+import random
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from netfold.errors import InputError
+
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
+_FIXED_PORTS = range(20000, 32000)  # below the range from which the kernel picks its own
+_handed_out: set[int] = set()
+
+
+def die_with_parent(signal_number: int) -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal_number)
+
+
+def spawn(
+    command: Sequence[str | Path], on_orphaned: int = signal.SIGKILL, **options: Any
+) -> "subprocess.Popen[Any]":
+    """Starts a process group of its own, so that Ctrl-C reaches only the caller.
+
+    The child gets `on_orphaned` when the calling thread ends, even by SIGKILL.
+    """
+    options.setdefault("stdin", subprocess.DEVNULL)
+    return subprocess.Popen(
+        command, process_group=0, preexec_fn=lambda: die_with_parent(on_orphaned), **options
+    )
+
+
+def python_module(module: str, *arguments: object) -> list[str]:
+    return [sys.executable, "-P", "-m", module, *map(str, arguments)]
+
+
+def stop(processes: Iterable["subprocess.Popen[Any]"], patience_s: float = 5) -> None:
+    """Ends the groups that `spawn` started: politely, and then not."""
+    running = [process for process in processes if process.poll() is None]
+    deadline_s = time.monotonic() + patience_s
+    for process in running:
+        for number in (signal.SIGTERM, signal.SIGCONT):
+            os.killpg(process.pid, number)
+    for process in running:
+        # Until the leader is reaped, its id cannot become some other group's.
+        while time.monotonic() < deadline_s and not _has_exited(process.pid):
+            time.sleep(0.01)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _has_exited(pid: int) -> bool:
+    try:
+        return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    except ChildProcessError:
+        return True
+
+
+def exit_on_signals() -> None:
+    """Makes SIGTERM and SIGHUP unwind the stack as Ctrl-C does. A second signal is ignored."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def unwind(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+        raise KeyboardInterrupt
+
+    for number in numbers:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, unwind)
+
+
+def free_port(host: str = "127.0.0.1") -> int:
+    """For TCP and UDP, and likely to be free still when a part that died is restarted on it."""
+    failure = None
+    for port in random.SystemRandom().sample(_FIXED_PORTS, 100):
+        try:
+            for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
+                with socket.socket(socket.AF_INET, kind) as probe:
+                    probe.bind((host, port))
+        except OSError as error:
+            failure = error
+        else:
+            if port not in _handed_out:
+                _handed_out.add(port)
+                return port
+    raise InputError(f"cannot listen on {host}: {failure}")
+
+
+@contextmanager
+def hold_lock(path: Path, refusal: str) -> Iterator[None]:
+    """Raises InputError if another process holds it. The kernel frees it when its holder dies."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = path.open("a")
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror}") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(refusal) from None
+        yield
+
+
+def raise_file_limit() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
