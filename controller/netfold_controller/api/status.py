@@ -1,0 +1,98 @@
+"""What `netfold status` shows."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import finsy
+
+from netfold import timing
+from netfold_controller.controller import Controller
+from netfold_controller.memory.groups import Group
+from netfold_controller.memory.manager import MemoryManager
+from netfold_controller.switches import leases
+
+_COUNTERS_S = 1.0  # a switch that is stuck must not hold up the rest
+
+
+async def status(controller: Controller, url: str, with_counters: bool) -> dict[str, Any]:
+    manager = controller.manager
+    names = list(manager.network.switches)
+    reads = (_counters(controller, name) for name in names if with_counters)
+    counters = dict(zip(names, await asyncio.gather(*reads), strict=False))
+    regions = [
+        {
+            "id": lease.id,
+            "job": manager.groups[lease.group].registration.job,
+            "group": lease.group,
+            "switch": region.switch,
+            "base": region.base,
+            "slots": lease.slots,
+            "reason": _reason(manager, manager.groups[lease.group]),
+            "packets": counters.get(region.switch, ({}, {}))[1].get(lease.id),
+        }
+        for lease in manager.leases.values()
+        for region in lease.regions
+    ]
+    choice = controller.policy.choice
+    return {
+        "controller": {"pid": os.getpid(), "url": url},
+        "policy": {"name": choice.name, "parameters": choice.parameters},
+        "problems": list(controller.problems.values()),
+        "reallocations": manager.reallocations,
+        "switches": [
+            {
+                "name": name,
+                "pid": _pid(switch.pid_file),
+                "connected": name in controller.connections,
+                "address": f"{switch.address}:{switch.udp_port}",
+                "p4runtime": switch.p4runtime,
+                "slots_total": switch.slots,
+                "slots_free": switch.slots
+                - sum(lease.slots for lease in manager.leases.values() if name in lease.switches),
+                "packets": counters.get(name, ({}, {}))[0],
+            }
+            for name, switch in manager.network.switches.items()
+        ],
+        "leases": regions,
+        "groups": [_group(manager, group) for group in manager.groups.values()],
+    }
+
+
+async def _counters(controller: Controller, name: str) -> tuple[dict[str, int], dict[int, int]]:
+    if connection := controller.connections.get(name):
+        with suppress(TimeoutError, finsy.P4ClientError):
+            async with asyncio.timeout(_COUNTERS_S):
+                return await connection.outcomes(), await connection.packets_by_lease(leases.TABLE)
+    return {}, {}
+
+
+def _pid(pid_file: Path | None) -> int | None:
+    try:
+        return int(pid_file.read_text()) if pid_file else None
+    except (OSError, ValueError):
+        return None
+
+
+def _reason(manager: MemoryManager, group: Group) -> str:
+    if group.id not in manager.leases:
+        return manager.why_no_lease(group)[0]
+    return "it is idle, and nobody else needs its slots" if group.idle else group.reason
+
+
+def _group(manager: MemoryManager, group: Group) -> dict[str, Any]:
+    lease = manager.leases.get(group.id)
+    slots, measured = lease.slots if lease else 0, group.progress.step_bytes > 0
+    return {
+        "id": group.id,
+        "job": group.registration.job,
+        "ranks": len(group.registration.members),
+        "slots": slots,
+        "reason": _reason(manager, group),
+        "needs": group.registration.needs.model_dump(),
+        "progress": group.progress.model_dump() | {"round_trip_s": group.round_trip_s},
+        "full_rate_slots": timing.full_rate_slots(group.profile),
+        "predicted_step_s": timing.step_time_s(group.profile, slots) if measured else None,
+    }

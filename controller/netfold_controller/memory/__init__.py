@@ -1,0 +1,1 @@
+"""Who gets which slots. Policies choose how many; the manager turns that into leases."""

@@ -1,0 +1,88 @@
+"""What the controller knows of a running group, and how a policy sees it."""
+
+import math
+from dataclasses import dataclass, field
+
+from netfold import timing
+from netfold.timing import Profile
+from netfold_controller.memory.policies import Demand
+from netfold_controller.memory.reports import Progress, Registration
+from netfold_controller.memory.trees import Tree
+
+MOST_WINDOW = 512  # packets. More only lengthens queues
+_ASSUMED_ROUND_TRIP_S = 250e-6
+_IDLE_S = 5.0
+_IDLE_STEPS = 4
+_LEAST_GAIN = 0.03  # that is worth a second path
+_SPLIT_STEP = 0.03  # a change of share that is worth a new session
+
+
+@dataclass
+class Group:
+    id: str
+    registration: Registration
+    tree: Tree
+    arrived_at: float
+    heard_at: float
+    progress: Progress = field(default_factory=Progress)
+    round_trip_s: float | None = None
+    holding: int = 0
+    slots: int = 0  # that the last good decision gave it
+    reason: str = ""
+    _split: tuple[int, float, float] = (0, 0, 0)
+
+    def hear(self, progress: Progress, now_at: float) -> None:
+        self.progress, self.heard_at = progress, now_at
+        self.round_trip_s = progress.round_trip_s or self.round_trip_s
+
+    @property
+    def idle(self) -> bool:
+        return self.progress.idle_s > max(_IDLE_S, _IDLE_STEPS * self.progress.compute_s)
+
+    @property
+    def profile(self) -> Profile:
+        """Until it is measured, a group is taken to do nothing but communicate."""
+        measured = self.progress.step_bytes > 0
+        return Profile(
+            ranks=len(self.registration.members),
+            step_bytes=self.progress.step_bytes if measured else 2**20,
+            compute_s=self.progress.compute_s if measured else 0,
+            link_bps=self.tree.link_bps,
+            round_trip_s=(self.round_trip_s or _ASSUMED_ROUND_TRIP_S) / self._slot_use,
+            switch_limit_bps=self.tree.switch_limit_bps,
+        )
+
+    @property
+    def _slot_use(self) -> float:
+        """The share of a slot that this group's blocks fill."""
+        return self.registration.block_bytes / (self.tree.span * timing.SLOT_BYTES)
+
+    def demand(self, now_at: float) -> Demand:
+        needs, least = self.registration.needs, 2 * self.tree.span
+        most = max(least * MOST_WINDOW, needs.min_slots)
+        steps = needs.total_steps if self.progress.step_bytes else None
+        return Demand(
+            id=self.id,
+            job=self.registration.job,
+            switches=tuple(self.tree.children),
+            profile=self.profile,
+            slots=self.slots,
+            min_slots=max(least, needs.min_slots),
+            max_slots=most if needs.max_slots is None else min(most, needs.max_slots),
+            weight=needs.weight,
+            age_s=now_at - self.arrived_at,
+            deadline_s=None if needs.deadline_at is None else needs.deadline_at - now_at,
+            steps_left=None if steps is None else max(0, steps - self.progress.steps),
+        )
+
+    def split(self, slots: int) -> tuple[float, float]:
+        """The share of each collective for the ring, and the rate at which it may send."""
+        profile = self.profile
+        switch_bps, ring_bps = timing.path_rates_bps(profile, slots)
+        share = ring_bps / (switch_bps + ring_bps)
+        if share < _LEAST_GAIN:
+            share = ring_bps = 0
+        last_slots, last_share, _ = self._split
+        if slots != last_slots or not math.isclose(share, last_share, abs_tol=_SPLIT_STEP):
+            self._split = slots, share, ring_bps / timing.ring_efficiency(profile.ranks)
+        return self._split[1:]

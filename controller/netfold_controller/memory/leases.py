@@ -1,0 +1,96 @@
+"""A lease: one group's region on each switch of its tree. It never changes."""
+
+import random
+from dataclasses import dataclass
+
+from netfold.collective.native import CELL_BYTES
+from netfold_controller.memory.reports import Registration
+from netfold_controller.memory.trees import Tree
+from netfold_controller.network import Network, Station
+
+_EPOCH_AT = 1_767_225_600  # 2026-01-01
+_RANDOM_BITS = 12
+
+
+@dataclass(frozen=True)
+class Member:
+    """What a switch needs to know of a rank, or of the switch above or below it."""
+
+    rank: int  # on the wire. Switches are numbered after the ranks
+    secret: int
+    port: int  # of this switch, towards it
+    mac: int
+    address: int
+    udp_port: int
+
+
+@dataclass(frozen=True)
+class Region:
+    switch: str
+    base: int
+    members: tuple[Member, ...]
+    parent: Member | None  # whose `rank` and `secret` are this switch's own, up there
+
+
+@dataclass(frozen=True)
+class Lease:
+    id: int
+    group: str
+    slots: int
+    span: int
+    cells: int
+    regions: tuple[Region, ...]
+
+    def overlaps(self, other: "Lease") -> bool:
+        return any(
+            own.base < theirs.base + other.slots and theirs.base < own.base + self.slots
+            for own in self.regions
+            for theirs in other.regions
+            if own.switch == theirs.switch
+        )
+
+    @property
+    def switches(self) -> list[str]:
+        return [region.switch for region in self.regions]
+
+
+def next_lease_id(last: int, now_at: float, entropy: random.Random) -> int:
+    """Slots remember a lease's id, so an id is never used twice, even after the store is lost.
+
+    An id is the time in milliseconds, then random bits in case the clock was set back. It fits a
+    JSON number until the year 2095.
+    """
+    by_clock = round((now_at - _EPOCH_AT) * 1000) << _RANDOM_BITS
+    return max(last + 1, by_clock | entropy.getrandbits(_RANDOM_BITS))
+
+
+def make_regions(
+    group: Registration, tree: Tree, bases: dict[str, int], network: Network, entropy: random.Random
+) -> tuple[Region, ...]:
+    numbers = {name: len(group.members) + index for index, name in enumerate(tree.children)}
+    parents: dict[str, Member] = {}
+
+    def switch_as_seen(name: str, seen_from: str, rank: int, secret: int) -> Member:
+        switch, port = network.switches[name], network.port_towards(seen_from, name)
+        return Member(rank, secret, port, switch.mac_number, int(switch.address), switch.udp_port)
+
+    def member(switch: str, child: int | str) -> Member:
+        secret = entropy.getrandbits(64)
+        if isinstance(child, str):
+            parents[child] = switch_as_seen(switch, child, numbers[child], secret)
+            return switch_as_seen(child, switch, numbers[child], secret)
+        rank, host = group.members[child], tree.hosts[child]
+        mac = (network.hosts.get(host) or Station(address=rank.host)).mac_number
+        return Member(
+            child, secret, network.port_towards(switch, host), mac, int(rank.host), rank.port
+        )
+
+    members = {
+        name: tuple(member(name, child) for child in children)
+        for name, children in tree.children.items()
+    }
+    return tuple(Region(name, bases[name], members[name], parents.get(name)) for name in members)
+
+
+def cells_of(group: Registration) -> int:
+    return group.block_bytes // CELL_BYTES

@@ -1,0 +1,272 @@
+"""The memory manager: from heartbeats and decisions to leases, with time as an argument.
+
+A lease goes through these states, and no two that overlap are ever wanted on a switch at once:
+
+    granted    in the store. It waits for any recalled lease that it overlaps
+    installed  on every switch of its tree. Only now does its group hear of it
+    recalled   out of the store, but on the switches until its group lets go or the grace ends
+
+The store is written before a switch is. After a crash, a stored lease that the switches do not
+hold in full is replaced, and whatever else they hold is deleted.
+"""
+
+import logging
+import math
+import random
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from netfold_controller.memory.groups import Group
+from netfold_controller.memory.layout import Claim, Place, lay_out
+from netfold_controller.memory.leases import Lease, cells_of, make_regions, next_lease_id
+from netfold_controller.memory.policies import Decision, Snapshot
+from netfold_controller.memory.reports import Beat, Registration
+from netfold_controller.memory.trees import choose_tree
+from netfold_controller.network import Network
+from netfold_controller.store import Store, StoredGroup
+from netfold_controller.switches.program import Limits
+
+EXPIRY_S = 6.0  # without a heartbeat
+GRACE_S = 0.25  # for a group to give up a recalled lease at a block of its own choosing
+_log = logging.getLogger(__name__)
+
+
+class Recall(NamedTuple):
+    lease: Lease
+    until_at: float
+
+
+class MemoryManager:
+    def __init__(
+        self, network: Network, limits: Limits, store: Store, entropy: random.Random, now_at: float
+    ) -> None:
+        self.network, self._limits, self._store, self._entropy = network, limits, store, entropy
+        self.groups: dict[str, Group] = {}
+        self.leases: dict[str, Lease] = {}  # by group
+        self.recalls: dict[int, Recall] = {}  # by lease
+        self.connected: set[str] = set()
+        self.reallocations = 0
+        self._on_switch: dict[str, set[int]] = {name: set() for name in network.switches}
+        self._last_id = store.last_lease_id
+        self._departed: dict[str, float] = {}
+
+        for stored in store.groups():
+            self._admit(stored, now_at)
+        for lease in store.leases():
+            group = self.groups.get(lease.group)
+            if group and self._still_fits(lease, group):
+                self.leases[lease.group], group.slots = lease, lease.slots
+
+    def _admit(self, stored: StoredGroup, now_at: float) -> Group:
+        tree = choose_tree(stored.registration, self.network, self._limits)
+        group = Group(stored.id, stored.registration, tree, stored.arrived_at, now_at)
+        self.groups[stored.id] = group
+        return group
+
+    def _still_fits(self, lease: Lease, group: Group) -> bool:
+        """The operator may have changed the network since it was stored."""
+        return lease.switches == list(group.tree.children) and all(
+            region.base + lease.slots <= self.network.switches[region.switch].slots
+            for region in lease.regions
+        )
+
+    # Groups
+
+    def hear(self, group_id: str, beat: Beat, now_at: float) -> bool:
+        """Returns whether to decide anew. Raises StoreError if a new group cannot be saved."""
+        if group_id in self._departed:  # this beat was overtaken by the group's last word
+            return False
+        group = self.groups.get(group_id)
+        news = group is None
+        if group is None:
+            fixed = Registration(
+                **{name: getattr(beat, name) for name in Registration.model_fields}
+            )
+            stored = StoredGroup(group_id, fixed, now_at)
+            self._store.add_group(stored)
+            group = self._admit(stored, now_at)
+        was_idle = group.idle
+        group.hear(beat.progress, now_at)
+        news |= was_idle != group.idle
+        group.holding = beat.holding
+        if (lease := self.leases.get(group_id)) and lease.id == beat.spent:
+            del self.leases[group_id]
+            news = True
+        return news
+
+    def remove(self, group_id: str, now_at: float) -> None:
+        self._departed[group_id] = now_at
+        self.groups.pop(group_id, None)
+        self.leases.pop(group_id, None)
+
+    def expire(self, now_at: float) -> None:
+        """Forgets silent groups, and ends the recalls that are answered or overdue."""
+        for group in [g for g in self.groups.values() if now_at - g.heard_at > EXPIRY_S]:
+            _log.info("job %r stopped answering, and loses its slots", group.registration.job)
+            del self.groups[group.id]
+            self.leases.pop(group.id, None)
+        self._departed = {id_: at for id_, at in self._departed.items() if now_at - at < EXPIRY_S}
+        self.recalls = {
+            lease_id: recall
+            for lease_id, recall in self.recalls.items()
+            if now_at < recall.until_at and recall.lease.group in self.groups
+            if self.groups[recall.lease.group].holding == lease_id
+        }
+
+    @property
+    def timer_at(self) -> float:
+        return min((recall.until_at for recall in self.recalls.values()), default=math.inf)
+
+    # Decisions
+
+    def _reachable(self, group: Group) -> bool:
+        return self.connected.issuperset(group.tree.children)
+
+    def _pinned(self) -> set[str]:
+        """A switch that does not answer may still be summing, so its leases stay as they are."""
+        return {id_ for id_ in self.leases if not self._reachable(self.groups[id_])}
+
+    def _contenders(self) -> list[Group]:
+        return [
+            group
+            for group in self.groups.values()
+            if group.tree.children and self._reachable(group) and not group.idle
+        ]
+
+    def snapshot(self, now_at: float, state: Any = None) -> Snapshot:
+        capacity = {name: switch.slots for name, switch in self.network.switches.items()}
+        for group_id in self._pinned():
+            for switch in self.leases[group_id].switches:
+                capacity[switch] -= self.leases[group_id].slots
+        demands = (group.demand(now_at) for group in self._contenders())
+        return Snapshot(tuple(d for d in demands if d.min_slots <= d.max_slots), capacity, state)
+
+    def adopt(self, decision: Decision, snapshot: Snapshot) -> None:
+        for demand in snapshot.groups:
+            if group := self.groups.get(demand.id):
+                group.slots = decision.slots.get(demand.id, 0)
+                group.reason = decision.reasons.get(demand.id, "the policy gave no reason")
+
+    def excuse_undecided(self, reason: str) -> None:
+        for group in self.groups.values():
+            group.reason = group.reason or reason
+
+    def grant(self, now_at: float) -> None:
+        """Makes the leases that the groups' slots call for. After a StoreError, none change."""
+        pinned = self._pinned()
+        claims = self._claims(pinned)
+        current = {
+            group_id: Place(lease.slots, {region.switch: region.base for region in lease.regions})
+            for group_id, lease in self.leases.items()
+        }
+        capacity = {name: switch.slots for name, switch in self.network.switches.items()}
+        places = lay_out(capacity, claims, current, pinned)
+        kept = {
+            group_id: lease
+            for group_id, lease in self.leases.items()
+            if group_id in pinned or (group_id in claims and group_id not in places)
+            if group_id in pinned or claims[group_id].slots == lease.slots
+        }
+        made = {id_: self._make(self.groups[id_], place, now_at) for id_, place in places.items()}
+        self._store.save(self.groups.keys(), (kept | made).values(), self._last_id)
+        for group_id, lease in self.leases.items():
+            if group_id not in kept and self.groups[group_id].holding == lease.id:
+                self.recalls[lease.id] = Recall(lease, now_at + GRACE_S)
+        self.reallocations += len(made.keys() & self.leases.keys())
+        self.leases = kept | made
+
+    def _claims(self, pinned: Collection[str]) -> dict[str, Claim]:
+        """What the policy gave, and what idle groups hold while nobody else wants it."""
+        claims: dict[str, Claim] = {}
+        slots = {name: switch.slots for name, switch in self.network.switches.items()}
+        members = dict.fromkeys(slots, self._limits.max_members)
+        for group in sorted(self.groups.values(), key=lambda g: (g.id not in pinned, g.idle)):
+            lease = self.leases.get(group.id)
+            holds_on = group.id in pinned or group.idle
+            size = (lease.slots if lease else 0) if holds_on else group.slots
+            if not size or not (holds_on or self._reachable(group)):
+                continue
+            below = group.tree.children
+            if any(len(below[name]) + 1 > members[name] for name in below):
+                group.slots = 0
+                group.reason = f"a switch's tables hold {self._limits.max_members} ranks in all"
+            elif all(size <= slots[name] for name in below):
+                claims[group.id] = Claim(size, list(below))
+                for name in below:
+                    slots[name] -= size
+                    members[name] -= len(below[name]) + 1
+        return claims
+
+    def _make(self, group: Group, place: Place, now_at: float) -> Lease:
+        self._last_id = next_lease_id(self._last_id, now_at, self._entropy)
+        fixed, tree = group.registration, group.tree
+        regions = make_regions(fixed, tree, place.bases, self.network, self._entropy)
+        return Lease(self._last_id, group.id, place.slots, tree.span, cells_of(fixed), regions)
+
+    # Switches
+
+    def _blocked(self, lease: Lease) -> bool:
+        return any(lease.overlaps(recall.lease) for recall in self.recalls.values())
+
+    def wanted_on(self, switch: str) -> list[Lease]:
+        ready = (lease for lease in self.leases.values() if not self._blocked(lease))
+        recalled = (recall.lease for recall in self.recalls.values())
+        return [lease for lease in (*recalled, *ready) if switch in lease.switches]
+
+    def connect(self, switch: str, whole: Collection[int]) -> None:
+        """`whole` are the wanted leases that the switch holds in full. The others are given up."""
+        self.drop(lease for lease in self.wanted_on(switch) if lease.id not in whole)
+        self._on_switch[switch] = set(whole)
+        self.connected.add(switch)
+
+    def drop(self, leases: Iterable[Lease]) -> None:
+        for lease in list(leases):
+            self.recalls.pop(lease.id, None)
+            if self.leases.get(lease.group) is lease:
+                del self.leases[lease.group]
+
+    def disconnect(self, switch: str) -> None:
+        self.connected.discard(switch)
+
+    def confirm(self, switch: str, leases: Iterable[Lease]) -> None:
+        """The switch has acknowledged that it holds exactly these."""
+        self._on_switch[switch] = {lease.id for lease in leases}
+
+    # Answers
+
+    def installed(self, lease: Lease) -> bool:
+        return all(lease.id in self._on_switch[region.switch] for region in lease.regions)
+
+    def current_lease(self, group: Group) -> Lease | None:
+        """The one that the group should be using now."""
+        lease = self.leases.get(group.id)
+        if lease and (self.installed(lease) or group.holding == lease.id):
+            return lease
+        # While its successor is being installed elsewhere, a recalled lease is still good.
+        recall = self.recalls.get(group.holding)
+        if recall and lease and recall.lease.group == group.id:
+            in_the_way = any(recall.lease.overlaps(other) for other in self.leases.values())
+            return None if in_the_way or self._blocked(lease) else recall.lease
+        return None
+
+    def why_no_lease(self, group: Group) -> tuple[str, bool]:
+        """The reason, and whether a lease is on its way."""
+        if group.tree.refusal:
+            return group.tree.refusal, False
+        if down := sorted(group.tree.children.keys() - self.connected):
+            return f"the controller cannot reach the switch {down[0]}", False
+        if group.id in self.leases:
+            return "its lease is being installed", True
+        if group.idle:
+            return "it is idle, so its slots are lent to others", True
+        demand = group.demand(group.heard_at)
+        if demand.min_slots > demand.max_slots:
+            return (
+                f"it allows {demand.max_slots} slots, and a lease needs {demand.min_slots}",
+                False,
+            )
+        if group.slots:
+            return "its lease is being renewed", True
+        if not group.reason:
+            return "the policy has yet to decide", True
+        return f"no free switch memory ({group.reason})", False

@@ -1,0 +1,103 @@
+"""Finds a policy by name, and checks what it decides."""
+
+import importlib
+import operator
+import runpy
+from collections import Counter
+from importlib.metadata import entry_points
+from typing import Any
+
+from netfold.errors import InputError, NetfoldError
+from netfold.files import Document, FileModel, read_yaml, suggestion
+from netfold_controller.memory.policies.policy import Decision, Policy, Snapshot
+from netfold_controller.memory.policies.shares import Fair, Fcfs, Static
+from netfold_controller.memory.policies.speed import Deadline, Jct
+
+BUILT_IN: dict[str, type[Policy]] = {
+    "static": Static,
+    "fcfs": Fcfs,
+    "fair": Fair,
+    "jct": Jct,
+    "deadline": Deadline,
+}
+ENTRY_POINTS = "netfold.policies"
+
+
+class PolicyError(NetfoldError):
+    """A policy raised, hung, or asked for what it cannot have."""
+
+
+class PolicyChoice(FileModel):
+    """A policy's name and parameters. A policy file holds one."""
+
+    version: int = 1
+    name: str = "deadline"
+    parameters: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+
+    @classmethod
+    def parse(cls, text: str) -> "PolicyChoice":
+        """`fair`, `fair,threshold=0.1`, `module:Name`, `file.py:Name`, or a policy file."""
+        if text.lower().endswith((".yaml", ".yml", ".json")) and "=" not in text:
+            return read_yaml(text).parse(cls)
+        name, *settings = (part.strip() for part in text.split(","))
+        parameters = {}
+        for setting in settings:
+            key, equals, value = (part.strip() for part in setting.partition("="))
+            if not equals or key in parameters:
+                raise InputError(f"policy {text!r}: give each parameter once, as name=value")
+            parameters[key] = value
+        return cls(name=name.lower() if name.lower() in BUILT_IN else name, parameters=parameters)
+
+    def load(self) -> Policy:
+        """This runs a user's code, if the policy is theirs."""
+        return Document(self.parameters, f"policy {self.name}").parse(_find(self.name))
+
+
+def _find(name: str) -> type[Policy]:
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    installed = {entry.name: entry for entry in entry_points(group=ENTRY_POINTS)}
+    source, colon, attribute = name.rpartition(":")
+    if not colon and name not in installed:
+        hint = suggestion(name, [*BUILT_IN, *installed])
+        raise InputError(f"there is no policy {name!r}; {hint} Your own is module:Name")
+    try:
+        if not colon:
+            found = installed[name].load()
+        elif source.endswith(".py"):
+            found = runpy.run_path(source).get(attribute)
+        else:
+            found = getattr(importlib.import_module(source), attribute, None)
+    except Exception as error:
+        raise InputError(f"policy {name}: cannot load it: {error!r}") from error
+    if not (isinstance(found, type) and issubclass(found, Policy)) or found.__abstractmethods__:
+        raise InputError(f"policy {name}: not a subclass of Policy with a `decide` method")
+    return found
+
+
+def decide(policy: Policy, name: str, snapshot: Snapshot) -> Decision:
+    """Raises PolicyError unless the decision is within every limit."""
+    try:
+        decision = policy.decide(snapshot)
+        slots = {str(id_): operator.index(count) for id_, count in decision.slots.items()}
+        reasons = {str(id_): str(reason)[:200] for id_, reason in decision.reasons.items()}
+    except Exception as error:
+        raise PolicyError(f"policy {name} failed: {error!r}") from error
+    groups = {group.id: group for group in snapshot.groups}
+    used: Counter[str] = Counter()
+    for group_id, count in slots.items():
+        if group_id not in groups:
+            raise PolicyError(f"policy {name} gave slots to {group_id!r}, which is no group's id")
+        for switch in groups[group_id].switches:
+            used[switch] += count
+    for switch, count in used.items():
+        if count > (capacity := snapshot.capacity[switch]):
+            raise PolicyError(f"policy {name} gave out {count} slots on {switch}, of {capacity}")
+    for group_id, count in slots.items():
+        group = groups[group_id]
+        if count and not group.min_slots <= count <= group.max_slots:
+            raise PolicyError(
+                f"policy {name} gave job {group.job!r} {count} slots;"
+                f" it can take none, or from {group.min_slots} to {group.max_slots}"
+            )
+    return Decision(slots, reasons, decision.state)

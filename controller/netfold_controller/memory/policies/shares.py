@@ -1,0 +1,55 @@
+"""The policies that look at no job's speed."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from netfold_controller.memory.policies.budget import Budget
+from netfold_controller.memory.policies.policy import Decision, Policy, Snapshot
+
+Threshold = Annotated[
+    float, Field(ge=0, le=1, description="A smaller change than this share is not worth a lease.")
+]
+
+
+class Static(Policy):
+    """Cuts each switch into equal shares. A job takes one, or waits for one."""
+
+    shares: int = Field(default=4, ge=1, le=16384)
+
+    def decide(self, snapshot: Snapshot) -> Decision:
+        budget = Budget(snapshot)
+        left = dict.fromkeys(snapshot.capacity, self.shares)
+        for group in sorted(snapshot.groups, key=lambda group: not group.slots):
+            share = min(snapshot.capacity[switch] for switch in group.switches) // self.shares
+            if all(left[switch] for switch in group.switches) and budget.raise_to(
+                group, share, f"one of {self.shares} equal shares"
+            ):
+                for switch in group.switches:
+                    left[switch] -= 1
+        return budget.decision()
+
+
+class Fcfs(Policy):
+    """Gives each job what it needs for the full rate, in the order in which they came."""
+
+    threshold: Threshold = 0.2
+
+    def decide(self, snapshot: Snapshot) -> Decision:
+        budget = Budget(snapshot)
+        for group in snapshot.groups:
+            budget.raise_to(group, group.full_rate_slots, "first come, first served")
+        budget.spread_the_rest()
+        return budget.decision(self.threshold)
+
+
+class Fair(Policy):
+    """Weighted max-min: shares follow the weights, and what a job cannot use goes to the others."""
+
+    threshold: Threshold = 0.2
+
+    def decide(self, snapshot: Snapshot) -> Decision:
+        budget = Budget(snapshot)
+        budget.fill(snapshot.groups, lambda group: group.full_rate_slots, "its fair share")
+        budget.spread_the_rest()
+        return budget.decision(self.threshold)

@@ -1,0 +1,103 @@
+"""Chooses the switches that sum a group, and the order of its ring."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netfold.collective.native import CELL_BYTES
+from netfold.topology import SpanningTree, ring_order
+from netfold_controller.memory.reports import RankAddress, Registration
+from netfold_controller.network import Network
+from netfold_controller.switches.program import Limits
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A group's place in the network. With no switches, `refusal` says why."""
+
+    children: dict[str, list[int | str]]  # of each switch, root first: ranks, and switches
+    hosts: Sequence[str]  # of each rank
+    ring_order: list[int]
+    link_bps: float
+    switch_limit_bps: float = math.inf
+    span: int = 1  # slots that a block takes
+    refusal: str = ""
+
+
+def choose_tree(group: Registration, network: Network, limits: Limits) -> Tree:
+    hosts = [network.host_at.get(rank.host) or _by_name(rank, network) for rank in group.members]
+    shape, routes = network.shape, network.routes
+    order, link_bps = _side_by_side(group.members), network.link_bps
+    children: dict[str, list[int | str]] = {}
+    if not (shape and routes):
+        children = {name: [*range(len(hosts))] for name in list(network.switches)[:1]}
+    elif "" in hosts:
+        stranger = group.members[hosts.index("")]
+        refusal = f"the topology has no host {stranger.node!r} at {stranger.host}"
+        return Tree({}, hosts, order, link_bps, refusal=refusal)
+    else:
+        order = ring_order(shape, hosts)
+        children = _aggregate_along(routes, hosts, set(network.switches))
+        ends = {*hosts, *children}
+        links = {link for end in ends for link in routes.path_links(hosts[0], end)}
+        link_bps = min((link.rate_bps or link_bps for link in links), default=link_bps)
+
+    cells = group.block_bytes // CELL_BYTES
+    widest = max(map(len, children.values()), default=0)
+    if not children:
+        refusal = "no switch on this group's paths can aggregate"
+    elif widest > limits.max_ranks:
+        refusal = f"a switch sums at most {limits.max_ranks} ranks, not {widest}"
+    elif cells > limits.max_cells:
+        most_bytes = limits.max_cells * CELL_BYTES
+        refusal = f"the switch sums blocks of at most {most_bytes} bytes, not {group.block_bytes}"
+    else:
+        switch_limit_bps = min(
+            (network.switches[name].limit_bps or math.inf) / len(below)
+            for name, below in children.items()
+        )
+        span = -(-cells // limits.cells_per_slot)
+        return Tree(children, hosts, order, link_bps, switch_limit_bps, span)
+    return Tree({}, hosts, order, link_bps, refusal=refusal)
+
+
+def _by_name(rank: RankAddress, network: Network) -> str:
+    names = {host.name for host in network.shape.hosts} if network.shape else set()
+    return next((name for name in (rank.node, rank.node.split(".")[0]) if name in names), "")
+
+
+def _side_by_side(members: Sequence[RankAddress]) -> list[int]:
+    by_host = defaultdict(list)
+    for rank, member in enumerate(members):
+        by_host[member.host].append(rank)
+    return [rank for ranks in by_host.values() for rank in ranks]
+
+
+def _aggregate_along(
+    routes: SpanningTree, hosts: Sequence[str], able: set[str]
+) -> dict[str, list[int | str]]:
+    """A switch sums wherever two or more of the group's flows meet on their way to the root."""
+
+    def summed_at(root: str) -> dict[str, list[int | str]]:
+        arriving: defaultdict[str, list[int | str]] = defaultdict(list)
+        onward: dict[str, tuple[int, str]] = {}  # each node's distance, and its next hop
+        for rank, host in enumerate(hosts):
+            arriving[host].append(rank)
+            path = routes.path(root, host)
+            onward |= {node: (hops, path[hops - 1]) for hops, node in enumerate(path) if hops}
+        children = {}
+        for node in sorted(onward, key=onward.__getitem__, reverse=True):
+            flows = arriving[node]
+            if node in able and len(flows) > 1:
+                children[node], flows = flows, [node]
+            arriving[onward[node][1]] += flows
+        return {root: arriving[root], **children}
+
+    # The lowest switch above all the hosts, or else the nearest to it that can aggregate.
+    on_paths = {node for host in hosts for node in routes.path(hosts[0], host)}
+    top = min(on_paths, key=lambda node: routes.depth[node])
+    candidates = sorted(
+        able, key=lambda name: (name not in on_paths, len(routes.path(top, name)), name)
+    )
+    return summed_at(candidates[0]) if candidates else {}

@@ -1,0 +1,101 @@
+"""The network as the controller knows it: where each switch and host is, and what joins them."""
+
+import ipaddress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from netfold.errors import InputError
+from netfold.files import FileModel, Rate, read_json, read_yaml
+from netfold.topology import (
+    SpanningTree,
+    Topology,
+    load_topology,
+    topology_from_json,
+    topology_to_json,
+)
+
+DEFAULT_SLOTS = 4096
+DEFAULT_LINK_BPS = 10e9
+DATAGRAM_PORT = 1  # the number of the embedded switch's UDP socket
+_MAC = r"^[0-9a-fA-F]{2}(:[0-9a-fA-F]{2}){5}$"
+
+
+class Station(FileModel):
+    """Something with an address. Without a MAC, it has 02:00 followed by that address."""
+
+    address: ipaddress.IPv4Address
+    mac: str | None = Field(default=None, pattern=_MAC)
+
+    @property
+    def mac_number(self) -> int:
+        return int(self.mac.replace(":", ""), 16) if self.mac else 2 << 40 | int(self.address)
+
+
+class HostAccess(Station):
+    namespace: Path | None = None  # of an emulated host, as `nsenter --net` takes it
+    interface: str | None = None
+
+
+class SwitchAccess(Station):
+    """`address` and `udp_port` are where ranks send their packets."""
+
+    udp_port: int = Field(gt=0, lt=2**16)
+    p4runtime: str
+    device_id: int = Field(default=1, ge=0)
+    slots: int = Field(default=DEFAULT_SLOTS, ge=0)
+    # Whether the P4 program sees the topology's ports, and so must bridge between them. If not,
+    # everything reaches it by port 1.
+    bridges: bool = False
+    limit_bps: Rate | None = Field(default=None, alias="limit")  # of all ranks together
+    pid_file: Path | None = None
+
+
+class Network(FileModel):
+    """Without a topology there is one switch, and every host can reach it."""
+
+    version: int = 1
+    switches: dict[str, SwitchAccess]
+    hosts: dict[str, HostAccess] = {}  # noqa: RUF012 (pydantic copies it)
+    topology: dict[str, Any] | str | None = None  # or its file, or a shape
+    link_bps: Rate = Field(
+        default=DEFAULT_LINK_BPS, alias="link_rate"
+    )  # where the topology gives none
+
+    @cached_property
+    def shape(self) -> Topology | None:
+        return topology_from_json(self.topology) if isinstance(self.topology, dict) else None
+
+    @cached_property
+    def routes(self) -> SpanningTree | None:
+        return SpanningTree(self.shape) if self.shape else None
+
+    @cached_property
+    def host_at(self) -> dict[ipaddress.IPv4Address, str]:
+        return {station.address: name for name, station in self.hosts.items()}
+
+    def port_towards(self, switch: str, node: str) -> int:
+        if self.routes and self.switches[switch].bridges:
+            return self.routes.port_towards(switch, node)
+        return DATAGRAM_PORT
+
+
+def read_network(path: Path) -> Network:
+    network = (read_json if path.suffix.lower() == ".json" else read_yaml)(path).parse(Network)
+    if isinstance(network.topology, str):
+        beside = path.parent / network.topology
+        shape = load_topology(str(beside) if beside.exists() else network.topology)
+        network = network.model_copy(update={"topology": topology_to_json(shape)})
+    try:
+        if network.shape:
+            for name in network.switches:
+                network.shape.switch(name)
+            for name in network.hosts:
+                network.shape.host(name)
+        elif len(network.switches) != 1:
+            raise InputError("without a topology, there is exactly one switch")
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return network

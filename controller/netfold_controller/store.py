@@ -1,0 +1,146 @@
+"""The controller's SQLite file."""
+
+import sqlite3
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+
+from netfold.errors import InputError, NetfoldError
+from netfold_controller.memory.leases import Lease
+from netfold_controller.memory.reports import Registration
+
+_APPLICATION_ID = int.from_bytes(b"NFLD")
+# The statements that take a store from each version to the next. Append, and never edit.
+MIGRATIONS = [
+    [
+        f"PRAGMA application_id = {_APPLICATION_ID}",
+        "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+        "CREATE TABLE groups (id TEXT PRIMARY KEY, registration TEXT NOT NULL, arrived_at REAL)",
+        "CREATE TABLE leases (id INTEGER PRIMARY KEY, lease TEXT NOT NULL)",
+    ],
+]
+_LEASE = TypeAdapter(Lease)
+
+
+class StoreError(NetfoldError):
+    """A write failed, and changed nothing."""
+
+
+class StoredGroup(NamedTuple):
+    id: str
+    registration: Registration
+    arrived_at: float
+
+
+class Store:
+    """Raises InputError for a file that is damaged or too new, and leaves it untouched.
+
+    With no path, it is kept in memory.
+    """
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        try:
+            version = _inspect(path) if path and path.exists() else 0
+            if path and not path.exists():
+                path.touch(mode=0o600)  # it holds secrets
+            self.database = sqlite3.connect(path or ":memory:", isolation_level=None)
+            self.database.execute("PRAGMA journal_mode = WAL")
+            self.database.execute("PRAGMA synchronous = FULL")
+            self._migrate(version)
+            self._group_ids = {group.id for group in self.groups()}
+            self._lease_ids = {lease.id for lease in self.leases()}
+        except (sqlite3.Error, OSError, ValueError) as error:
+            raise InputError(
+                f"{path}: cannot open the controller's store: {error}."
+                " Restore a backup, or move the file away to start with an empty store"
+            ) from None
+
+    def _migrate(self, version: int) -> None:
+        if version < len(MIGRATIONS):
+            with self.transaction():
+                for statements in MIGRATIONS[version:]:
+                    for statement in statements:
+                        self.database.execute(statement)
+                self.database.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self.database.execute("BEGIN IMMEDIATE")
+            with self.database:
+                yield self.database
+        except sqlite3.Error as error:
+            raise StoreError(f"{self._path}: cannot write the store: {error}") from error
+
+    def close(self) -> None:
+        self.database.close()
+
+    def setting(self, name: str) -> str | None:
+        row = self.database.execute("SELECT value FROM settings WHERE name = ?", [name]).fetchone()
+        return row[0] if row else None
+
+    def save_setting(self, name: str, value: str) -> None:
+        with self.transaction() as database:
+            database.execute("REPLACE INTO settings VALUES (?, ?)", [name, value])
+
+    @property
+    def last_lease_id(self) -> int:
+        return int(self.setting("last_lease_id") or 0)
+
+    def groups(self) -> list[StoredGroup]:
+        rows = self.database.execute("SELECT * FROM groups ORDER BY arrived_at")
+        return [
+            StoredGroup(id_, Registration.model_validate_json(text), at) for id_, text, at in rows
+        ]
+
+    def leases(self) -> list[Lease]:
+        return [
+            _LEASE.validate_json(text) for _, text in self.database.execute("SELECT * FROM leases")
+        ]
+
+    def add_group(self, group: StoredGroup) -> None:
+        row = group.id, group.registration.model_dump_json(), group.arrived_at
+        with self.transaction() as database:
+            database.execute("REPLACE INTO groups VALUES (?, ?, ?)", row)
+        self._group_ids.add(group.id)
+
+    def save(self, group_ids: Collection[str], leases: Iterable[Lease], last_lease_id: int) -> None:
+        """Keeps only these groups and these leases, all at once."""
+        wanted = {lease.id: lease for lease in leases}
+        departed = self._group_ids.difference(group_ids)
+        if wanted.keys() == self._lease_ids and not departed:
+            return
+        added = [(i, _LEASE.dump_json(wanted[i]).decode()) for i in wanted.keys() - self._lease_ids]
+        with self.transaction() as database:
+            database.executemany("DELETE FROM groups WHERE id = ?", zip(departed))
+            database.executemany(
+                "DELETE FROM leases WHERE id = ?", zip(self._lease_ids - wanted.keys())
+            )
+            database.executemany("REPLACE INTO leases VALUES (?, ?)", added)
+            database.execute("REPLACE INTO settings VALUES ('last_lease_id', ?)", [last_lease_id])
+        self._group_ids -= departed
+        self._lease_ids = set(wanted)
+
+
+def _inspect(path: Path) -> int:
+    """Returns the file's version. It reads only, so that a file that is refused stays as it was."""
+    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+        application, version, verdict = (
+            database.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("application_id", "user_version", "quick_check")
+        )
+        is_empty = not database.execute("SELECT 1 FROM sqlite_master").fetchone()
+    if verdict != "ok":
+        raise ValueError(f"it is damaged ({verdict.splitlines()[-1]})")
+    if version > len(MIGRATIONS):
+        raise ValueError(
+            f"its format is version {version}, from a newer netfold; this one reads up to"
+            f" {len(MIGRATIONS)}, so upgrade netfold"
+        )
+    if application != _APPLICATION_ID and not is_empty:
+        raise ValueError("it is some other program's database")
+    return int(version)

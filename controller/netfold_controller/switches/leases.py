@@ -1,0 +1,34 @@
+"""The other half of leases.p4."""
+
+from collections.abc import Iterator
+
+from netfold_controller.memory.leases import Lease, Member, Region
+from netfold_controller.switches.entries import Entry, table_entry
+from netfold_controller.switches.results import multicast_id
+
+TABLE = "leases.members"
+
+
+def entries(lease: Lease, region: Region) -> Iterator[Entry]:
+    def key(member: Member) -> dict[str, int]:
+        return {
+            "lease": lease.id,
+            "rank": member.rank,
+            "port": member.port,
+            "secret": member.secret,
+        }
+
+    for index, member in enumerate(region.members):
+        yield table_entry(
+            TABLE,
+            key(member),
+            "admit",
+            base=region.base,
+            starts=lease.slots - lease.span + 1,
+            cells=lease.cells,
+            own_bit=1 << index,
+            all_ranks=(1 << len(region.members)) - 1,
+            results=multicast_id(region),
+        )
+    if region.parent:
+        yield table_entry(TABLE, key(region.parent), "relay", results=multicast_id(region))

@@ -1,0 +1,123 @@
+"""A compiled P4 program: ours, or a user's edit of it."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.resources import files
+from pathlib import Path
+
+import finsy
+from finsy.proto import p4i
+from google.protobuf import text_format
+
+from netfold.errors import InputError, NetfoldError
+from netfold.files import read_text, write_file
+
+COMPILER = "p4c-bm2-ss"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a program can hold. It states them in its `@netfold` annotation."""
+
+    slots: int
+    cells_per_slot: int
+    max_cells: int  # in a block
+    max_ranks: int  # of one lease on one switch
+    max_members: int  # over all leases on one switch
+
+
+@dataclass(frozen=True)
+class Program:
+    json_path: Path
+
+    @classmethod
+    def shipped(cls) -> "Program":
+        return cls(Path(str(files("netfold_controller") / "p4src/compiled/netfold.json")))
+
+    @property
+    def p4info_path(self) -> Path:
+        return self.json_path.with_suffix(".p4info.txtpb")
+
+    @cached_property
+    def p4info(self) -> p4i.P4Info:
+        if not self.json_path.is_file():
+            raise InputError(f"{self.json_path}: there is no such file")
+        if not self.p4info_path.is_file():
+            raise InputError(
+                f"{self.p4info_path}: there is no such file; have p4c write it beside the JSON,"
+                " with --p4runtime-files"
+            )
+        try:
+            return text_format.Parse(read_text(self.p4info_path), p4i.P4Info())
+        except text_format.ParseError as error:
+            raise InputError(f"{self.p4info_path}:{error}") from None
+
+    @cached_property
+    def schema(self) -> finsy.P4Schema:
+        return finsy.P4Schema(self.p4info)
+
+    @cached_property
+    def limits(self) -> Limits:
+        stated = {
+            pair.key: pair.value.int64_value
+            for annotation in self.p4info.pkg_info.structured_annotations
+            for pair in annotation.kv_pair_list.kv_pairs
+            if annotation.name == "netfold"
+        }
+        try:
+            return Limits(**stated)
+        except TypeError:
+            raise InputError(
+                f"{self.p4info_path}: the program does not state its limits;"
+                " copy the @netfold annotation from p4src/v1model/netfold.p4"
+            ) from None
+
+
+def load_program(path: Path | None, build_folder: Path) -> Program | None:
+    """Checks a user's program, and compiles it first if it is a .p4 file."""
+    if path is None:
+        return None
+    if path.suffix.lower() == ".p4":
+        build_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = compile_program(path, build_folder / "program.json").json_path
+    program = Program(path)
+    _ = program.limits
+    return program
+
+
+def compile_program(source: Path, output: Path, *defines: str) -> Program:
+    """Runs p4c, and leaves out of its output every path and line number."""
+    if not shutil.which(COMPILER):
+        raise NetfoldError(f"{COMPILER} is not on PATH; see https://github.com/p4lang/p4c")
+    program, digest = Program(output), sources_digest(source)
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Program(Path(folder) / output.name)
+        command = [COMPILER, "--Werror", *(f"-D{define}" for define in defines)]
+        command += [str(source.resolve()), "-o", str(draft.json_path)]
+        command += ["--p4runtime-files", str(draft.p4info_path)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode:
+            raise InputError(f"{source}: p4c refuses it:\n{result.stderr.strip()}")
+        compiled = json.loads(
+            draft.json_path.read_text(),
+            object_hook=lambda node: {k: v for k, v in node.items() if k != "source_info"},
+        )
+        compiled |= {"program": source.name, "sources_sha256": digest}
+        write_file(program.json_path, json.dumps(compiled, separators=(",", ":")) + "\n")
+        write_file(program.p4info_path, draft.p4info_path.read_text())
+    return program
+
+
+def sources_digest(source: Path) -> str:
+    """Of a program and the files that it includes, so that a stale build can be told."""
+    digest, text = hashlib.sha256(), read_text(source)
+    digest.update(text.encode())
+    for line in text.splitlines():
+        if line.startswith('#include "') and (part := source.parent / line.split('"')[1]).exists():
+            digest.update(sources_digest(part).encode())
+    return digest.hexdigest()
