@@ -5,7 +5,16 @@ import sys
 import typer
 
 from netfold.errors import InputError, NetfoldError
+from netfold_cli.bench import bench
+from netfold_cli.controller import controller
+from netfold_cli.demo import demo
+from netfold_cli.plan import plan
+from netfold_cli.policy import policy
+from netfold_cli.profile import profile
+from netfold_cli.status import status
+from netfold_cli.switch import switch
 from netfold_cli.topology import topology
+from netfold_cli.up import up
 
 app = typer.Typer(
     help="In-network all-reduce for shared training clusters.",
@@ -14,7 +23,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for _command in (up, switch, controller, status, policy, demo):
+    app.command()(_command)
+app.add_typer(bench, name="bench")
 app.command()(topology)
+app.command()(profile)
+app.command()(plan)
 
 
 @app.callback()

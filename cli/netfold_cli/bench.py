@@ -1,0 +1,175 @@
+"""`netfold bench`: netfold beside its peers, in one run."""
+
+import shutil
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from netfold.errors import InputError
+from netfold.units import (
+    format_duration,
+    format_rate,
+    format_size,
+    parse_link_rate_bps,
+    parse_size_bytes,
+)
+from netfold_cli.printing import JsonFlag, print_json, print_table
+
+if TYPE_CHECKING:
+    from netfold_lab.benchmarks.testbed import Testbed
+
+bench = typer.Typer(help="Time netfold beside its peers, in one run.", no_args_is_help=True)
+
+Workers = Annotated[int, typer.Option(min=2, max=256)]
+Link = Annotated[
+    str | None, typer.Option(metavar="RATE", help="Shape each link, between namespaces, as root.")
+]
+Shape = Annotated[str | None, typer.Option("--topology", help="In namespaces, as root.")]
+Kind = Annotated[Literal["embedded", "bmv2"], typer.Option("--switch")]
+_SWEEP = [2**power for power in range(10, 31, 2)]
+
+
+def _testbed(
+    workers: int,
+    link: str | None,
+    topology: str | None,
+    kind: Literal["embedded", "bmv2"],
+    loss: float = 0,
+) -> "Testbed":
+    from netfold.processes import exit_on_signals
+    from netfold_lab.benchmarks.testbed import Testbed
+    from netfold_lab.fabrics.fabric import SwitchOptions
+
+    exit_on_signals()
+    link_bps = parse_link_rate_bps(link) if link else None
+    return Testbed(workers, link_bps, loss, topology, SwitchOptions(kind, slots=16384))
+
+
+def _describe(testbed: "Testbed") -> str:
+    links = f"links of {format_rate(testbed.link_bps)}" if testbed.link_bps else "unshaped"
+    parts = [f"{testbed.workers} workers", testbed.topology, links]
+    parts += [f"{testbed.loss:.2%} loss" if testbed.loss else None]
+    return ", ".join(filter(None, [*parts, "BMv2" if testbed.switch.kind == "bmv2" else None]))
+
+
+@bench.command()
+def allreduce(
+    workers: Workers = 4,
+    size: Annotated[list[str] | None, typer.Option(help="Of float32.  [default: 25MiB]")] = None,
+    sweep: Annotated[bool, typer.Option("--sweep", help="Sizes from 1 KiB to 1 GiB.")] = False,
+    link: Link = None,
+    loss: Annotated[float, typer.Option(min=0, max=0.5, help="Of packets, on each link.")] = 0,
+    topology: Shape = None,
+    switch: Kind = "embedded",
+    contenders: Annotated[
+        str | None,
+        typer.Option(
+            help="From switch, ring, gloo, mpi, switch-16, gloo-16, switch-sparse and switch@SLOTS,"
+            " with commas between.  [default: the first three, and mpi if it is installed]"
+        ),
+    ] = None,
+    repeats: Annotated[int, typer.Option(min=1)] = 7,
+    plot: Annotated[Path | None, typer.Option(help="Draw it as SVG, PNG or PDF.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Time all-reduces, and check every sum."""
+    from netfold_lab.benchmarks.allreduce import bench_allreduce
+
+    testbed = _testbed(workers, link, topology, switch, loss)
+    sizes = sorted({*map(parse_size_bytes, size or []), *(_SWEEP if sweep else [])} or [25 * 2**20])
+    if not 4 <= sizes[0] <= sizes[-1] <= 2**32:
+        raise InputError("--size: a size is from 4 bytes to 4GiB")
+    usual = "switch,ring,gloo" + (",mpi" if shutil.which("mpirun") else "")
+    names = list(dict.fromkeys(name.strip().lower() for name in (contenders or usual).split(",")))
+    if plot:
+        from netfold_lab.charts import format_of
+
+        format_of(plot)
+    results = bench_allreduce(
+        testbed, names, sizes, repeats, lambda text: print(text, file=sys.stderr)
+    )
+    if as_json:
+        setup = {"workers": workers, "link_bps": testbed.link_bps, "loss": loss, "repeats": repeats}
+        print_json(setup | {"results": [asdict(result) for result in results]})
+    else:
+        print(f"{_describe(testbed)}; median of {repeats}; every sum checked\n")
+        gloo_s = {r.size_bytes: r.median_s for r in results if r.contender == "gloo"}
+        print_table(
+            [
+                ">size",
+                "contender",
+                ">median",
+                ">spread",
+                ">algorithm bw",
+                ">bus bw",
+                ">x gloo",
+                ">memory",
+                "",
+            ],
+            (
+                (
+                    format_size(r.size_bytes),
+                    r.contender,
+                    format_duration(r.median_s),
+                    f"{r.least_s / r.median_s - 1:+.0%} {r.most_s / r.median_s - 1:+.0%}",
+                    format_rate(r.algorithm_bps),
+                    format_rate(r.bus_bps),
+                    f"{gloo_s[r.size_bytes] / r.median_s:.2f}" if gloo_s else "",
+                    "+" + format_size(r.extra_bytes),
+                    r.algorithm
+                    or (
+                        f"{r.switch_share:.0%} by the switch, {r.retransmits} resent"
+                        if r.contender.startswith("switch")
+                        else ""
+                    ),
+                )
+                for r in results
+            ),
+        )
+    if plot:
+        from netfold_lab.benchmarks.plot import plot_sweep
+
+        plot_sweep(results, _describe(testbed), plot)
+
+
+@bench.command()
+def train(
+    workers: Workers = 4,
+    model: Annotated[
+        str | None,
+        typer.Option(help="A causal language model's Hugging Face name.  [default: ours]"),
+    ] = None,
+    tokens: Annotated[int, typer.Option(min=1, max=1024, help="For each worker and step.")] = 16,
+    steps: Annotated[int, typer.Option(min=1)] = 5,
+    link: Link = None,
+    topology: Shape = None,
+    switch: Kind = "embedded",
+    as_json: JsonFlag = False,
+) -> None:
+    """Time whole DDP steps with netfold and with gloo."""
+    from netfold_lab.benchmarks.train import bench_train
+
+    testbed = _testbed(workers, link, topology, switch)
+    results = bench_train(testbed, model, tokens, steps)
+    if as_json:
+        print_json(
+            {"workers": workers, "link_bps": testbed.link_bps, "results": [*map(asdict, results)]}
+        )
+        return
+    gradients = format_size(results[0].gradient_bytes)
+    print(f"{_describe(testbed)}; {gradients} of gradients; median of {steps} steps\n")
+    print_table(
+        ["backend", ">median", ">least", ">most", ">x gloo", ">loss"],
+        (
+            (
+                r.backend,
+                *map(format_duration, (r.median_s, r.least_s, r.most_s)),
+                f"{results[-1].median_s / r.median_s:.2f}",
+                f"{r.loss:.5f}",
+            )
+            for r in results
+        ),
+    )

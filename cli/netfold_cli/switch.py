@@ -1,0 +1,62 @@
+"""`netfold switch`: the embedded switch alone."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from netfold.errors import InputError
+from netfold_cli.options import Host, Port
+
+
+def switch(
+    host: Host = "127.0.0.1",
+    port: Port = 0,
+    p4runtime: Annotated[
+        str | None,
+        typer.Option(metavar="ADDR", help="host:port or unix:path.  [default: loopback]"),
+    ] = None,
+    device_id: Annotated[int, typer.Option(min=0)] = 1,
+    interface: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--interface", "-i", metavar="N@NAME", help="Use interfaces, as BMv2 does, not UDP."
+        ),
+    ] = None,
+    offload: Annotated[bool, typer.Option(help="Use the kernel's segmentation offload.")] = True,
+    card: Annotated[
+        bool, typer.Option(help="Leave its addresses in NETFOLD_HOME, for `netfold controller`.")
+    ] = True,
+) -> None:
+    """Run the embedded switch alone. Ranks send to its UDP port; P4Runtime programs it."""
+    from netfold_lab.lone_switch import leave_card, pick_addresses
+    from netfold_switch.ports import datagram_port, interface_port
+    from netfold_switch.switch import run_switch
+
+    access = pick_addresses(host, port, p4runtime, device_id, reuse_card=card)
+    try:
+        ports = [interface_port(*_numbered(text)) for text in interface or []]
+        ports = ports or [datagram_port(1, (str(access.address), access.udp_port), offload)]
+    except OSError as error:
+        where = " ".join(interface or [f"UDP {access.address}:{access.udp_port}"])
+        raise InputError(f"cannot open {where}: {error.strerror or error}") from None
+
+    def announce() -> None:
+        if card:
+            where = " ".join(interface or [f"UDP {access.address}:{access.udp_port}"])
+            if not interface:
+                leave_card(access)
+            print(f"switch at {where}, P4Runtime at {access.p4runtime}", flush=True)
+
+    try:
+        with suppress(KeyboardInterrupt):
+            run_switch(ports, access.p4runtime, device_id, announce)
+    except OSError as error:
+        raise InputError(str(error)) from None
+
+
+def _numbered(text: str) -> tuple[int, str]:
+    number, _, name = text.partition("@")
+    if not (number.isdecimal() and int(number) < 511 and name):
+        raise InputError(f"--interface: {text!r} is not a port from 0 to 510 and a name, as 1@eth0")
+    return int(number), name

@@ -1,0 +1,87 @@
+"""Times netfold's paths and its peers on the same links, in one run."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from netfold.errors import NetfoldError
+from netfold.processes import python_module
+from netfold.timing import ring_efficiency
+from netfold.units import format_size
+from netfold_lab.benchmarks import mpi, rounds
+from netfold_lab.benchmarks.contenders import contender
+from netfold_lab.benchmarks.testbed import Testbed
+from netfold_lab.fabrics.namespace import missing, require
+from netfold_lab.ranks import Ranks
+
+
+@dataclass(frozen=True)
+class Result:
+    contender: str
+    size_bytes: int  # as float32, also for a contender that sends float16
+    median_s: float
+    least_s: float
+    most_s: float
+    algorithm_bps: float  # the size over the time
+    bus_bps: float  # that, times 2(n-1)/n, as nccl-tests has it
+    extra_bytes: int  # of memory, on the rank that needed most
+    switch_share: float | None = None
+    retransmits: int | None = None
+    algorithm: str | None = None  # Open MPI's best for this size
+
+
+def _summarize(key: str, ranks: list[rounds.Timings], algorithm: str | None = None) -> Result:
+    name, size = key.split()
+    if any(rank.wrong for rank in ranks):
+        raise NetfoldError(
+            f"{name} got a wrong sum of {format_size(int(size))}; there is no figure"
+        )
+    # From when the last rank began to when the last rank was done.
+    began_s = np.max([rank.began_s for rank in ranks], axis=0)
+    times_s = (np.max([rank.ended_s for rank in ranks], axis=0) - began_s)[1:] / ranks[0].chained
+    rate_bps = 8 * int(size) / float(np.median(times_s))
+    stats = ranks[0].stats
+    summed = stats.get("switch_bytes", 0) + stats.get("ring_bytes", 0)
+    return Result(
+        name,
+        int(size),
+        float(np.median(times_s)),
+        float(times_s.min()),
+        float(times_s.max()),
+        algorithm_bps=rate_bps,
+        bus_bps=rate_bps / ring_efficiency(len(ranks)),
+        extra_bytes=max(rank.extra_bytes for rank in ranks),
+        switch_share=stats["switch_bytes"] / summed if summed else None,
+        retransmits=sum(rank.stats["retransmits"] for rank in ranks) if summed else None,
+        algorithm=algorithm,
+    )
+
+
+def bench_allreduce(
+    testbed: Testbed, names: list[str], sizes: list[int], repeats: int, say: Callable[[str], None]
+) -> list[Result]:
+    """Raises NetfoldError, and gives no figure, if a sum is wrong or a link cannot be shaped."""
+    in_torch = [name for name in names if contender(name).library != "mpi"]
+    require(missing("mpirun", root=False) if "mpi" in names else [])
+    results: dict[str, Result] = {}
+    with testbed.running() as (cluster, hosts, folder):
+        if in_torch:
+            say(f"timing {', '.join(in_torch)}")
+            plan = json.dumps({"names": in_torch, "sizes": sizes, "repeats": repeats})
+            command = python_module("netfold_lab.benchmarks.torch_rank", plan, folder)
+            with Ranks(cluster, command, hosts, folder) as ranks:
+                ranks.wait()
+            for key, timings in rounds.load(folder, len(hosts)).items():
+                results[key] = _summarize(key, timings)
+        for algorithm in mpi.ALGORITHMS if "mpi" in names else ():
+            if tried := mpi.sizes_for(algorithm, sizes, len(hosts)):
+                say(f"timing mpi: {algorithm}")
+                found = mpi.time_mpi(
+                    cluster.fabric, hosts, algorithm, tried, repeats, folder / algorithm
+                )
+                for key, timings in found.items():
+                    result = _summarize(key, timings, algorithm)
+                    results[key] = min(result, results.get(key, result), key=lambda r: r.median_s)
+    return [results[f"{name} {size}"] for size in sizes for name in names]

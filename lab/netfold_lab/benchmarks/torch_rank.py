@@ -1,0 +1,52 @@
+"""A rank that times netfold and gloo in turns, both through `dist.all_reduce`."""
+
+import json
+import os
+import sys
+import time
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import torch.distributed as dist
+
+import netfold
+from netfold_lab.benchmarks import rounds
+from netfold_lab.benchmarks.contenders import contender
+
+_SETTLE_S = 2.5  # two heartbeats: the controller has then heard a measured round trip
+
+
+def _all_reduce(group: Any, array: rounds.Array) -> None:
+    dist.all_reduce(torch.from_numpy(array), group=group)
+
+
+def main(names: list[str], sizes: list[int], repeats: int, folder: Path) -> None:
+    dist.init_process_group("gloo")
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    groups, trials = {}, {}
+    for name in names:
+        entry = contender(name)
+        with patch.dict(os.environ, entry.settings | {"NETFOLD_JOB": name}):
+            groups[name] = dist.new_group(backend=entry.library)
+        trials[name] = rounds.Trial(rank, ranks, entry.dtype, entry.zeros, entry.tolerance(ranks))
+
+    timings = {f"{name} {size}": rounds.Timings() for size in sizes for name in names}
+    for size in sizes:
+        for repeat in range(1 + repeats):  # the first warms up
+            for name in names:
+                own, before = timings[f"{name} {size}"], asdict(netfold.stats())
+                trials[name].run(size // 4, partial(_all_reduce, groups[name]), dist.barrier, own)
+                for counter, value in asdict(netfold.stats()).items() if repeat else ():
+                    own.stats[counter] = own.stats.get(counter, 0) + value - before[counter]
+            if not repeat and any("@" in name for name in names):
+                time.sleep(_SETTLE_S)
+    rounds.save(timings, folder, rank)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]), folder=Path(sys.argv[2]))

@@ -1,0 +1,104 @@
+"""Times whole DDP steps with netfold and with gloo, in turns. Run as a module, it is one rank."""
+
+import copy
+import json
+import statistics
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from netfold.errors import NetfoldError
+from netfold.processes import python_module
+from netfold_lab.benchmarks.testbed import Testbed
+from netfold_lab.ranks import Ranks
+
+BACKENDS = ("netfold", "gloo")
+_WARM_UP_STEPS = 2  # DDP rebuilds its buckets after the first
+_MOST_DRIFT = 1e-3
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    backend: str
+    median_s: float
+    least_s: float
+    most_s: float
+    gradient_bytes: int
+    loss: float
+
+
+def bench_train(testbed: Testbed, model: str | None, tokens: int, steps: int) -> list[TrainResult]:
+    """Raises NetfoldError if the two backends do not train alike."""
+    with testbed.running() as (cluster, hosts, folder):
+        plan = json.dumps({"name": model, "tokens": tokens, "steps": steps})
+        with Ranks(
+            cluster, python_module(__name__, plan, folder / "steps.json"), hosts, folder
+        ) as ranks:
+            ranks.wait()
+        results = [TrainResult(**row) for row in json.loads((folder / "steps.json").read_text())]
+    ours, theirs = (result.loss for result in results)
+    if not abs(ours - theirs) <= _MOST_DRIFT * abs(theirs):
+        raise NetfoldError(f"the loss is {ours} with netfold and {theirs} with gloo; no figure")
+    return results
+
+
+def _be_a_rank(name: str | None, tokens: int, steps: int, output: Path) -> None:
+    import torch
+    import torch.distributed as dist
+    from torch.nn.functional import cross_entropy
+    from torch.nn.parallel import DistributedDataParallel
+
+    from netfold_lab.demo.model import Transformer, sample, training_text
+
+    dist.init_process_group("gloo")
+    torch.manual_seed(0)
+    model: Any
+    if name:
+        from transformers import AutoModelForCausalLM
+
+        model = AutoModelForCausalLM.from_pretrained(name).eval()
+    else:
+        model = Transformer(width=512, layers=6, context=tokens)
+    replicas = {
+        backend: DistributedDataParallel(
+            copy.deepcopy(model),
+            process_group=dist.new_group(backend=backend),
+            gradient_as_bucket_view=True,
+        )
+        for backend in BACKENDS
+    }
+    optimizers = {key: torch.optim.SGD(ddp.parameters(), 1e-4) for key, ddp in replicas.items()}
+    text, draws = training_text(), torch.Generator().manual_seed(dist.get_rank())
+    times_s: dict[str, list[float]] = {backend: [] for backend in BACKENDS}
+    losses = {}
+    for _ in range(_WARM_UP_STEPS + steps):
+        inputs, targets = sample(text, 1, tokens, draws)
+        for backend, replica in replicas.items():
+            dist.barrier()
+            began_s = time.monotonic()
+            outputs = replica(inputs)
+            loss = cross_entropy(getattr(outputs, "logits", outputs)[0], targets[0])
+            optimizers[backend].zero_grad(set_to_none=False)
+            loss.backward()
+            optimizers[backend].step()
+            slowest_s = torch.tensor(time.monotonic() - began_s)
+            dist.all_reduce(slowest_s, dist.ReduceOp.MAX)
+            times_s[backend].append(slowest_s.item())
+            losses[backend] = loss.item()
+    if dist.get_rank() == 0:
+        size_bytes = sum(parameter.nbytes for parameter in model.parameters())
+        timed = {backend: times[_WARM_UP_STEPS:] for backend, times in times_s.items()}
+        rows = [
+            TrainResult(
+                key, statistics.median(times), min(times), max(times), size_bytes, losses[key]
+            )
+            for key, times in timed.items()
+        ]
+        output.write_text(json.dumps([vars(row) for row in rows]))
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    _be_a_rank(**json.loads(sys.argv[1]), output=Path(sys.argv[2]))

@@ -1,0 +1,229 @@
+"""A topology in network namespaces, one for each host and each switch.
+
+Nothing is added to this machine's own network. The controller reaches the switches, and the
+hosts reach the controller, through Unix sockets. So any number of these can run at once.
+
+An embedded switch is a kernel bridge with the switch's UDP socket on it. BMv2 takes the
+interfaces itself, and its P4 program does the bridging.
+"""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from ipaddress import IPv4Address
+from pathlib import Path
+
+from netfold.errors import InputError
+from netfold.topology import Link, SpanningTree, Topology, topology_to_json
+from netfold_controller.network import HostAccess, Network, Station, SwitchAccess
+from netfold_lab.fabrics import links
+from netfold_lab.fabrics.fabric import Fabric, SwitchOptions, embedded_switch_command
+from netfold_lab.fabrics.namespace import Namespace, missing, new_namespace, require
+
+_FIRST_HOST, _LAST_SWITCH = IPv4Address("10.0.0.1"), IPv4Address("10.255.255.254")
+_BMV2_BPS = 250e6  # of payload from all ranks together, on one core
+
+
+def lacks_for(topology: Topology, options: SwitchOptions) -> list[str]:
+    lossy = any(link.loss for link in topology.links)
+    programs = ["ip", "tc", "nsenter", "unshare", *(["nft"] if lossy else [])]
+    programs += ["ethtool"] if lossy or options.kind == "bmv2" else []
+    lacks = missing(*programs, *(["simple_switch_grpc"] if options.kind == "bmv2" else []))
+    delayed = next((link for link in topology.links if link.delay_s), None)
+    if delayed and not lacks and not links.kernel_has_netem():
+        lacks.append(
+            f"the link {delayed.a}-{delayed.b} has a delay, and this kernel lacks netem:"
+            " load sch_netem, or take the delays out"
+        )
+    return lacks
+
+
+def interface_name(port: int) -> str:
+    return f"eth{port}"
+
+
+def _mac(station: Station) -> str:
+    return station.mac_number.to_bytes(6).hex(":")
+
+
+class Emulated(Fabric):
+    """Configures namespaces that are already joined by their links.
+
+    `interfaces` and `stations` describe a network that someone else has named and addressed.
+    """
+
+    def __init__(
+        self,
+        topology: Topology,
+        options: SwitchOptions,
+        namespaces: Mapping[str, Namespace],
+        sockets: Path,
+        interfaces: Mapping[tuple[str, int], str] | None = None,
+        stations: Mapping[str, Station] | None = None,
+    ) -> None:
+        if not topology.switches:
+            raise InputError("the topology has no switch to join its hosts")
+        self.topology, self.namespaces, self._kind = topology, namespaces, options.kind
+        self._interfaces = interfaces or {}
+        self._routes = SpanningTree(topology)
+        self.hosts = [host.name for host in topology.hosts]
+        self.controller_socket = sockets / "controller"
+
+        given = stations or {}
+        hosts = {
+            name: HostAccess(
+                **dict(given.get(name) or Station(address=_FIRST_HOST + index)),
+                namespace=namespaces[name].path,
+                interface=self._used_ends(name)[0].interface,
+            )
+            for index, name in enumerate(self.hosts)
+        }
+        switches = {
+            switch.name: SwitchAccess(
+                **dict(given.get(switch.name) or Station(address=_LAST_SWITCH - index)),
+                udp_port=20046,
+                p4runtime=f"unix:{sockets}/switch{index}",
+                slots=options.slots if switch.slots is None else switch.slots,
+                bridges=self._kind == "bmv2",
+            ).model_copy(update={"limit_bps": _BMV2_BPS if self._kind == "bmv2" else None})
+            for index, switch in enumerate(topology.switches)
+            if switch.aggregates
+        }
+        self.network = Network(
+            switches=switches, hosts=hosts, topology=topology_to_json(topology)
+        ).model_copy(update={"link_bps": options.link_bps})
+
+        for name in self.hosts:
+            self._configure_host(name, addressed=name in given)
+        for switch in topology.switches:
+            self._configure_switch(switch.name)
+        for link in topology.links:
+            for end in self.ends(link):
+                links.shape(end, link.rate_bps, link.delay_s)
+            if link.loss:
+                self.set_loss(link, link.loss)
+
+    def _is_bmv2(self, node: str) -> bool:
+        is_switch = self.topology.is_switch(node)
+        return self._kind == "bmv2" and is_switch and self.topology.switch(node).aggregates
+
+    def _end(self, node: str, link: Link) -> links.End:
+        port = link.port_of(node)
+        interface = self._interfaces.get((node, port), interface_name(port))
+        return links.End(self.namespaces[node], interface, taps=self._is_bmv2(node))
+
+    def ends(self, link: Link) -> tuple[links.End, links.End]:
+        return self._end(link.a, link), self._end(link.b, link)
+
+    def _used_links(self, node: str) -> list[Link]:
+        return [link for link in self.topology.links_of(node) if link in self._routes.links]
+
+    def _used_ends(self, node: str) -> list[links.End]:
+        return [self._end(node, link) for link in self._used_links(node)]
+
+    def _bring_up(self, node: str, *more: str) -> None:
+        ends = self._used_ends(node)
+        # Without addresses, IPv6 stays quiet.
+        quiet = [f"link set {end.interface} addrgenmode none" for end in ends]
+        if Path("/proc/sys/net/ipv6").exists():
+            self.namespaces[node].ip(*quiet)
+        self.namespaces[node].ip(
+            *more, "link set lo up", *(f"link set {e.interface} up" for e in ends)
+        )
+        if self._kind == "bmv2" and not self._is_bmv2(node):
+            for end in ends:
+                links.send_single_frames(end, finished=True)
+
+    def _configure_host(self, name: str, addressed: bool) -> None:
+        host = self.network.hosts[name]
+        own = [
+            f"link set {host.interface} address {_mac(host)}",
+            f"address replace {host.address}/8 dev {host.interface}",
+        ]
+        self._bring_up(name, *([] if addressed else own))
+        # A P4 program does not answer ARP.
+        self.namespaces[name].ip(
+            *(
+                line
+                for switch in self.network.switches.values()
+                for line in (
+                    f"route replace {switch.address} dev {host.interface}",
+                    f"neigh replace {switch.address} lladdr {_mac(switch)} dev {host.interface}",
+                )
+            )
+        )
+
+    def _configure_switch(self, name: str) -> None:
+        if self._is_bmv2(name):
+            self._bring_up(name)
+            return
+        bridge = ["link add bridge0 type bridge mcast_snooping 0"]
+        bridge += [f"link set {end.interface} master bridge0" for end in self._used_ends(name)]
+        if switch := self.network.switches.get(name):
+            bridge += [
+                f"link set bridge0 address {_mac(switch)}",
+                f"address add {switch.address}/32 dev bridge0",
+            ]
+        bridge += ["link set bridge0 up", *(["route add default dev bridge0"] if switch else [])]
+        self._bring_up(name, *bridge)
+
+    def switch_command(self, name: str) -> list[str]:
+        switch = self.network.switches[name]
+        if self._kind == "embedded":
+            return self.namespaces[name].command(*embedded_switch_command(switch))
+        ports = [
+            f"{k.port_of(name)}@{self._end(name, k).interface}" for k in self._used_links(name)
+        ]
+        return self.namespaces[name].command(*bmv2_command(ports, switch.p4runtime))
+
+    def on_host(self, host: str, command: list[str]) -> list[str]:
+        return self.namespaces[host].command(*command)
+
+    def address_of(self, host: str) -> str:
+        return str(self.network.hosts[host].address)
+
+    def interface_of(self, host: str) -> str:
+        return str(self.network.hosts[host].interface)
+
+    def set_loss(self, link: Link, loss: float) -> None:
+        a, b = self.ends(link)
+        links.set_loss(a, b, loss)
+        links.set_loss(b, a, loss)
+
+    def sent_bytes(self) -> dict[tuple[str, str], int]:
+        """By each direction of each link in use."""
+        counters = {
+            node: dict(_sent_bytes(namespace)) for node, namespace in self.namespaces.items()
+        }
+        return {
+            (node, link.other_end(node)): counters[node][self._end(node, link).interface]
+            for link in self._routes.links
+            for node in (link.a, link.b)
+        }
+
+
+def _sent_bytes(namespace: Namespace) -> Iterator[tuple[str, int]]:
+    for line in Path(f"/proc/{namespace.pid}/net/dev").read_text().splitlines()[2:]:
+        interface, _, numbers = line.partition(":")
+        yield interface.strip(), int(numbers.split()[8])
+
+
+def bmv2_command(ports: list[str], p4runtime: str) -> list[str]:
+    """Each port is number@interface. Without an address, BMv2 would listen on every one."""
+    interfaces = [word for port in ports for word in ("-i", port)]
+    command = ["simple_switch_grpc", "--no-p4", "--device-id", "1", "-L", "warn", *interfaces]
+    return [*command, "--", "--grpc-server-addr", p4runtime]
+
+
+@contextmanager
+def in_namespaces(topology: Topology, options: SwitchOptions) -> Iterator[Emulated]:
+    """Builds the network with iproute2 alone."""
+    require(lacks_for(topology, options))
+    with ExitStack() as stack:
+        sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="netfold-")))
+        nodes = [host.name for host in topology.hosts] + [s.name for s in topology.switches]
+        namespaces = {node: stack.enter_context(new_namespace()) for node in nodes}
+        for link in topology.links:
+            peer = f"peer name {interface_name(link.b_port)} netns {namespaces[link.b].pid}"
+            namespaces[link.a].ip(f"link add name {interface_name(link.a_port)} type veth {peer}")
+        yield Emulated(topology, options, namespaces, sockets)

@@ -1,0 +1,83 @@
+"""What every network offers to the parts that run on it."""
+
+import socket
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import Literal
+
+from netfold.errors import InputError
+from netfold.processes import free_port, python_module
+from netfold_controller.network import DEFAULT_LINK_BPS, DEFAULT_SLOTS, Network, SwitchAccess
+
+SwitchKind = Literal["embedded", "bmv2"]
+
+
+@dataclass(frozen=True)
+class SwitchOptions:
+    kind: SwitchKind = "embedded"
+    slots: int = DEFAULT_SLOTS  # of each switch for which the topology gives no number
+    link_bps: float = DEFAULT_LINK_BPS  # that the policy assumes of an unshaped link
+
+
+class Fabric(ABC):
+    network: Network
+    hosts: list[str]
+    # Where processes on its hosts reach the controller, if they cannot reach this machine's ports.
+    controller_socket: Path | None = None
+
+    @abstractmethod
+    def switch_command(self, name: str) -> list[str]: ...
+
+    @abstractmethod
+    def on_host(self, host: str, command: list[str]) -> list[str]:
+        """The command that runs `command` on that host."""
+
+    @abstractmethod
+    def address_of(self, host: str) -> str: ...
+
+    @abstractmethod
+    def interface_of(self, host: str) -> str: ...
+
+
+def embedded_switch_command(switch: SwitchAccess) -> list[str]:
+    where = "--host", switch.address, "--port", switch.udp_port, "--p4runtime", switch.p4runtime
+    return python_module("netfold_cli", "switch", *where, "--no-card")
+
+
+def own_address(host: str) -> str:
+    """A switch answers from one address, so it cannot listen on all of them."""
+    try:
+        return socket.gethostbyname(socket.gethostname() if host == "0.0.0.0" else host)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--host: cannot find the IPv4 address of {host!r}: {error}") from None
+
+
+class Loopback(Fabric):
+    """One embedded switch on this machine's own network. It needs no root."""
+
+    def __init__(self, options: SwitchOptions, host: str = "127.0.0.1") -> None:
+        self._address = own_address(host)
+        switch = SwitchAccess(
+            address=IPv4Address(self._address),
+            udp_port=free_port(self._address),
+            p4runtime=f"127.0.0.1:{free_port()}",
+            slots=options.slots,
+        )
+        self.network = Network(switches={"s1": switch}).model_copy(
+            update={"link_bps": options.link_bps}
+        )
+        self.hosts = ["localhost"]
+
+    def switch_command(self, name: str) -> list[str]:
+        return embedded_switch_command(self.network.switches[name])
+
+    def on_host(self, host: str, command: list[str]) -> list[str]:
+        return command
+
+    def address_of(self, host: str) -> str:
+        return "127.0.0.1"
+
+    def interface_of(self, host: str) -> str:
+        return "lo"

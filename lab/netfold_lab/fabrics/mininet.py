@@ -1,0 +1,77 @@
+"""The same emulated network, built by Mininet. The public names are in `netfold_lab.mininet`."""
+
+import importlib.util
+import os
+import shlex
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from netfold.topology import Topology
+from netfold_lab.fabrics.emulated import Emulated, interface_name, lacks_for
+from netfold_lab.fabrics.fabric import SwitchOptions
+from netfold_lab.fabrics.namespace import Namespace, missing, require
+
+
+def lacks_for_mininet(topology: Topology, options: SwitchOptions) -> list[str]:
+    lacks = lacks_for(topology, options) + missing("mnexec", root=False)
+    if not importlib.util.find_spec("mininet"):
+        lacks.append("Mininet's Python module is missing: `pip install mininet`")
+    return lacks
+
+
+@contextmanager
+def in_mininet(topology: Topology, options: SwitchOptions) -> Iterator[tuple[Emulated, Any]]:
+    """Also yields the Mininet object, for its prompt."""
+    require(lacks_for_mininet(topology, options))
+    from mininet.link import Link
+    from mininet.log import setLogLevel
+    from mininet.net import Mininet
+    from mininet.node import Switch
+
+    setLogLevel("error")
+    # This would raise limits of the whole machine, for networks far larger than ours.
+    Mininet.inited = True
+    net = Mininet(controller=None, build=False, link=Link)
+    try:
+        for host in topology.hosts:
+            net.addHost(host.name, ip=None)
+        for index, switch in enumerate(topology.switches):
+            net.addSwitch(switch.name, cls=Switch, inNamespace=True, dpid=f"{index + 1:x}")
+        for link in topology.links:
+            names = {
+                "intfName1": interface_name(link.a_port),
+                "intfName2": interface_name(link.b_port),
+            }
+            net.addLink(link.a, link.b, link.a_port, link.b_port, **names)
+        namespaces = {node.name: Namespace(node.pid) for node in net.hosts + net.switches}
+        with tempfile.TemporaryDirectory(prefix="netfold-") as sockets:
+            fabric = Emulated(topology, options, namespaces, Path(sockets))
+            for name, station in fabric.network.hosts.items():
+                net[name].intf(station.interface).ip = str(station.address)
+            yield fabric, net
+    finally:
+        # Each link goes with its namespace. Mininet's `cleanup` would kill processes by name.
+        for node in net.hosts + net.switches:
+            node.terminate()
+
+
+def open_prompt(net: Any, environment: Mapping[str, str]) -> None:
+    from mininet.cli import CLI
+    from mininet.log import setLogLevel
+
+    for host in net.hosts:
+        settings = {"NETFOLD_HOME": environment["NETFOLD_HOME"], "PATH": _path_with_our_python()}
+        settings["GLOO_SOCKET_IFNAME"] = host.intf().name
+        host.cmd("export", *(shlex.quote(f"{name}={value}") for name, value in settings.items()))
+    setLogLevel("output")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # the prompt uses it to stop a command
+    CLI(net)
+
+
+def _path_with_our_python() -> str:
+    return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])

@@ -1,0 +1,79 @@
+"""A network namespace that lives only as long as some process is in it, so none is left behind."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from netfold.errors import NetfoldError
+from netfold.processes import spawn, stop
+
+_REMEDIES = {
+    "ip": "install iproute2",
+    "tc": "install iproute2",
+    "nsenter": "install util-linux",
+    "unshare": "install util-linux",
+    "ethtool": "install ethtool",
+    "nft": "install nftables",
+    "tcpdump": "install tcpdump",
+    "mnexec": "install Mininet (on Debian and Ubuntu, `apt install mininet`)",
+    "simple_switch_grpc": "build BMv2 with P4Runtime; see https://github.com/p4lang/behavioral-model",
+    "mpirun": "install Open MPI (on Debian and Ubuntu, `apt install openmpi-bin`)",
+}
+
+
+def missing(*programs: str, root: bool = True) -> list[str]:
+    """What this machine lacks, each with how to get it."""
+    lacks = [
+        f"{name} is not on PATH: {_REMEDIES[name]}" for name in programs if not shutil.which(name)
+    ]
+    if root and os.geteuid():
+        lacks.insert(0, "network namespaces need root: run it with sudo")
+    return lacks
+
+
+def require(lacks: Iterable[str]) -> None:
+    if lacks := list(lacks):
+        raise NetfoldError("this machine cannot run that:\n  " + "\n  ".join(lacks))
+
+
+@dataclass(frozen=True)
+class Namespace:
+    pid: int
+
+    @property
+    def path(self) -> Path:
+        return Path(f"/proc/{self.pid}/ns/net")
+
+    def command(self, *command: object) -> list[str]:
+        return ["nsenter", f"--net={self.path}", "--", *map(str, command)]
+
+    def run(self, *command: object, script: str | None = None) -> str:
+        result = subprocess.run(
+            self.command(*command), input=script, capture_output=True, text=True, check=False
+        )
+        if result.returncode:
+            raise NetfoldError(f"`{' '.join(map(str, command))}` failed: {result.stderr.strip()}")
+        return result.stdout
+
+    def ip(self, *lines: str) -> None:
+        self.run("ip", "-batch", "-", script="\n".join(lines) + "\n")
+
+
+@contextmanager
+def new_namespace() -> Iterator[Namespace]:
+    pipe = subprocess.PIPE
+    with spawn(
+        ["unshare", "--net", "sh", "-c", "echo; exec cat"], stdin=pipe, stdout=pipe
+    ) as holder:
+        try:
+            if not (holder.stdout and holder.stdout.readline()):
+                raise NetfoldError(
+                    "cannot make a network namespace; a container needs CAP_SYS_ADMIN"
+                )
+            yield Namespace(holder.pid)
+        finally:
+            stop([holder])

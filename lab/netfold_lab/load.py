@@ -1,0 +1,84 @@
+"""A synthetic job: a rank that sleeps, sums an array and checks the sum. It does not load torch.
+
+Run it as a module. It prints one line of JSON when it ends.
+"""
+
+import hashlib
+import json
+import os
+import signal
+import sys
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import netfold
+from netfold.processes import python_module
+from netfold.settings import Settings
+
+_PERIOD = 4099  # of the pattern, in elements. A prime, so that no two blocks near by are alike
+
+
+@dataclass(frozen=True)
+class Load:
+    size_bytes: int
+    steps: int
+    compute_s: float = 0
+    seed: int = 0
+    timeout_s: float = 60
+
+    def command(self, meeting_folder: Path) -> list[str]:
+        return python_module(__name__, json.dumps(asdict(self)), meeting_folder)
+
+
+def _pattern(seed: int, rank: int) -> NDArray[np.float32]:
+    return np.random.default_rng([seed, rank]).standard_normal(_PERIOD, np.float32)
+
+
+def run(load: Load, group: netfold.Group) -> dict[str, object]:
+    """Raises NetfoldError at the first sum that is wrong, or differs by a bit from the first."""
+    length = max(1, load.size_bytes // 4)
+    patterns = [_pattern(load.seed, rank) for rank in range(group.size)]
+    own = np.resize(patterns[group.rank], length)
+    exact = np.resize(np.sum(patterns, axis=0, dtype=np.float64).astype(np.float32), length)
+    share = Settings.from_environment().numbers.error_bound(group.size) + group.size * 2.0**-22
+    bound = share * np.abs(patterns).max()
+
+    array, first, steps_s = np.empty_like(own), None, []
+    for step in range(load.steps):
+        began_s = time.monotonic()
+        # A power of two changes every step's exponents, and no other bit.
+        scale = np.float32(2.0 ** (step % 7))
+        np.multiply(own, scale, out=array)
+        time.sleep(max(0, began_s + load.compute_s - time.monotonic()))
+        group.all_reduce(array)
+        array /= scale
+        if first is None and np.abs(array - exact).max() <= bound:
+            first = array.copy()
+        elif first is None or not np.array_equal(array, first):
+            raise netfold.NetfoldError(f"rank {group.rank} got a wrong sum in step {step}")
+        steps_s.append(time.monotonic() - began_s)
+    return {
+        "steps": len(steps_s),
+        "step_s": float(np.median(steps_s[len(steps_s) // 2 :])) if steps_s else None,
+        "digest": hashlib.sha256(b"" if first is None else first.tobytes()).hexdigest()[:16],
+        **asdict(group.stats()),
+    }
+
+
+def _main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    load, store = Load(**json.loads(sys.argv[1])), netfold.FolderStore(sys.argv[2])
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    try:
+        with netfold.Group(store, rank, size, load.timeout_s) as group:
+            print(json.dumps(run(load, group)))
+    except netfold.NetfoldError as error:
+        sys.exit(f"netfold: {error}")
+
+
+if __name__ == "__main__":
+    _main()
