@@ -8,7 +8,7 @@ from netfold_cli.printing import JsonFlag, print_json
 
 
 def demo(
-    steps: Annotated[int, typer.Option(min=20, help="Of training.")] = 400,
+    steps: Annotated[int, typer.Option(min=20, help="Of training.")] = 300,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a small transformer through a shared switch, kill the switch, and compare weights."""

@@ -34,7 +34,7 @@ _IN_PLACE = ctypes.c_void_p(1)
 
 
 def sizes_for(algorithm: str, sizes: list[int], ranks: int) -> list[int]:
-    """Three algorithms send more than a ring does, and so cannot win once the links are the limit."""
+    """Three algorithms send more than a ring does, and cannot win once links are the limit."""
     wasteful = algorithm in _SLOW_WHEN_LARGE and ranks > 2
     return [size for size in sizes if size <= _LARGE_BYTES or not wasteful]
 

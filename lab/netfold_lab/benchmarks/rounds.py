@@ -56,7 +56,7 @@ class Trial:
             for seed in range(1, ranks + 1)
         ]
         self._own = patterns[rank]
-        self._exact = np.sum(patterns, axis=0, dtype=np.float64).astype(np.float32)
+        self._exact = np.asarray(np.sum(patterns, axis=0, dtype=np.float64), np.float32)
         self._tolerance = tolerance
 
     def run(
