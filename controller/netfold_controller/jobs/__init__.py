@@ -1,0 +1,1 @@
+"""Tenants, their jobs, the queue, and the runners that start ranks. docs/jobs.md is the manual."""
