@@ -85,7 +85,7 @@ def allreduce(
     usual = "switch,ring,gloo" + (",mpi" if shutil.which("mpirun") else "")
     names = list(dict.fromkeys(name.strip().lower() for name in (contenders or usual).split(",")))
     if plot:
-        from netfold_lab.charts import format_of
+        from netfold.charts import format_of
 
         format_of(plot)
     results = bench_allreduce(

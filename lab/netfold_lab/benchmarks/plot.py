@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.ticker import FuncFormatter
 
 from netfold.units import format_duration, format_size
-from netfold_lab import charts
+from netfold import charts
 from netfold_lab.benchmarks.allreduce import Result
 
 
@@ -15,11 +15,7 @@ def plot_sweep(results: list[Result], title: str, path: Path) -> None:
         for index, name in enumerate(dict.fromkeys(result.contender for result in results)):
             rows = [result for result in results if result.contender == name]
             sizes = [row.size_bytes for row in rows]
-            look = {
-                "color": charts.colour(index),
-                "marker": charts.MARKERS[index % 8],
-                "label": name,
-            }
+            look = charts.look(index) | {"label": name}
             rate.plot(sizes, [row.algorithm_bps / 1e6 for row in rows], **look)
             duration.plot(sizes, [row.median_s for row in rows], **look)
         for axes in (rate, duration):
