@@ -3,15 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Annotated
 
 import networkx as nx
+from pydantic import Field
 
 from netfold.errors import InputError
+from netfold.files import FileModel
 from netfold.topology import Device, DeviceKind
 
 MAX_OPERATORS = 50_000
 
 NodeId = int | str
+TensorShape = tuple[Annotated[int, Field(ge=0, lt=2**63)], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +51,8 @@ class Operator:
         return self.cpu if kind == "cpu" else self.accelerator
 
 
-@dataclass(frozen=True, slots=True)
-class ModelInput:
-    shape: tuple[int, ...]
+class ModelInput(FileModel):
+    shape: TensorShape
     dtype: str
 
 
@@ -104,8 +107,10 @@ def in_dependency_order(
     if not 1 <= len(operators) <= MAX_OPERATORS:
         raise blame(None, f"a graph has 1 to {MAX_OPERATORS:,} nodes, not {len(operators):,}")
     index: dict[NodeId, int] = {}
+    spellings: dict[str, int] = {}
     for i, operator in enumerate(operators):
-        if index.setdefault(operator.id, i) != i:
+        # As a key in JSON, the id 1 would be the id "1".
+        if index.setdefault(operator.id, i) != i or spellings.setdefault(str(operator.id), i) != i:
             raise blame(i, f"the id {operator.id!r} is used twice")
     edges: nx.DiGraph[int] = nx.empty_graph(len(operators), nx.DiGraph)
     for i, operator in enumerate(operators):

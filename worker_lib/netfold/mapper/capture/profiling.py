@@ -91,7 +91,8 @@ def profile_model(
         timing=f"CPU: {cpu_how}; accelerator: {fast_how}",
         fingerprint=program.fingerprint(),
         model_inputs=tuple(
-            ModelInput(tuple(t.shape), str(t.dtype).removeprefix("torch.")) for t in inputs
+            ModelInput(shape=tuple(t.shape), dtype=str(t.dtype).removeprefix("torch."))
+            for t in inputs
         ),
     )
 

@@ -15,6 +15,7 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from netfold.errors import InputError
+from netfold.mapper.graph import ModelInput
 
 _CHECKS = ("aten._assert_tensor_metadata.default",)  # it would pin each tensor to one device
 
@@ -79,6 +80,35 @@ class Program:
                 if any(tensor.is_floating_point() or tensor.is_complex() for tensor in tensors):
                     found.add(node)
         return found
+
+
+def example_inputs(model: torch.nn.Module, specs: Sequence[ModelInput]) -> list[torch.Tensor]:
+    device = next(model.parameters(), torch.empty(0)).device
+    inputs = []
+    for spec in specs:
+        if not isinstance(dtype := getattr(torch, spec.dtype, None), torch.dtype):
+            raise InputError(f"an input has the unknown type {spec.dtype!r}")
+        inputs.append(torch.zeros(spec.shape, dtype=dtype, device=device))
+    return inputs
+
+
+def matching_program(
+    model: torch.nn.Module, inputs: Sequence[ModelInput], fingerprint: str | None, what: str
+) -> Program:
+    """The model's program, if it is the one for which `what` was made."""
+    if fingerprint is None:
+        raise InputError(f"{what} cannot be run: its graph is not from `netfold profile`")
+    mismatch = (
+        f"{what} is for another model: this {type(model).__name__} differs from it in its "
+        f"operators, its shapes or its training mode; profile it again"
+    )
+    try:
+        program = Program(model, example_inputs(model, inputs))
+    except InputError as error:
+        raise InputError(f"{mismatch} ({error})") from error
+    if program.fingerprint() != fingerprint:
+        raise InputError(mismatch)
+    return program
 
 
 def copy(old: torch.Tensor, new: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:

@@ -65,6 +65,7 @@ class Staging:
         outputs = [node for node in outputs if isinstance(node, fx.Node)]
         # Only a contiguous tensor can be sent.
         graph.output(tuple(graph.call_method("contiguous", (copy_of(node),)) for node in outputs))
+        _read_copies_of_updated_buffers(graph)
         module = fx.GraphModule(program.module, graph).to(device)
         return StageProgram(module, self._examples(inputs, device), self._examples(outputs, device))
 
@@ -82,3 +83,14 @@ class Staging:
             torch.empty(value.shape, dtype=value.dtype, device=device, requires_grad=has_gradient)
             for value, has_gradient in examples
         )
+
+
+def _read_copies_of_updated_buffers(graph: fx.Graph) -> None:
+    """Autograd may keep what an operator read, and refuses to go back once that has changed."""
+    for update in graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
+        buffer = update.all_input_nodes[0]
+        readers = [user for user in buffer.users if user is not update]
+        with graph.inserting_after(buffer):
+            old_value = graph.call_method("clone", (buffer,))
+        for reader in readers:
+            reader.replace_input_with(buffer, old_value)

@@ -7,16 +7,18 @@ from pydantic import Field
 
 from netfold.errors import InputError
 from netfold.files import Document, Duration, FileModel, Size, suggestion, write_json
-from netfold.mapper.graph import Graph, ModelInput, NodeId, Operator, Times, in_dependency_order
+from netfold.mapper.graph import (
+    Graph,
+    ModelInput,
+    NodeId,
+    Operator,
+    TensorShape,
+    Times,
+    in_dependency_order,
+)
 from netfold.topology import DeviceKind
 
 _Time = Annotated[Duration, Field(le=1e6)]
-_Shape = tuple[Annotated[int, Field(ge=0, lt=2**63)], ...]
-
-
-class InputSpec(FileModel):
-    shape: _Shape
-    dtype: str
 
 
 class _Node(FileModel):
@@ -28,7 +30,7 @@ class _Node(FileModel):
     cpu_forward_s: _Time | None = None
     cpu_backward_s: _Time | None = None
     only_on: DeviceKind | None = None
-    shape: _Shape = ()
+    shape: TensorShape = ()
     output_bytes: Size = 0
     gradient_bytes: Size | None = None
     saved_bytes: Size | None = None
@@ -44,7 +46,7 @@ class _File(FileModel):
     timing: str = Graph.timing
     fingerprint: str | None = None
     micro_batch_size: int = Field(default=1, ge=1, le=2**31)
-    inputs: tuple[InputSpec, ...] = ()
+    inputs: tuple[ModelInput, ...] = ()
     tied_bytes: dict[str, Size] = Field(default_factory=dict)
     nodes: list[_Node]
 
@@ -70,7 +72,7 @@ def graph_from_document(document: Document, name: str) -> Graph:
         micro_batch_size=file.micro_batch_size,
         timing=file.timing,
         fingerprint=file.fingerprint,
-        model_inputs=tuple(ModelInput(spec.shape, spec.dtype) for spec in file.inputs),
+        model_inputs=file.inputs,
     )
 
 
@@ -105,7 +107,7 @@ def save_graph(graph: Graph, path: str | Path) -> None:
         timing=graph.timing,
         fingerprint=graph.fingerprint,
         micro_batch_size=graph.micro_batch_size,
-        inputs=tuple(InputSpec(shape=spec.shape, dtype=spec.dtype) for spec in graph.model_inputs),
+        inputs=graph.model_inputs,
         tied_bytes={name: round(size) for name, size in graph.tied_bytes.items()},
         nodes=[_node(operator) for operator in graph.operators],
     )

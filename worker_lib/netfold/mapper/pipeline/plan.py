@@ -9,8 +9,7 @@ from pydantic import Field
 
 from netfold.errors import InputError
 from netfold.files import FileModel, read_json, write_json
-from netfold.mapper.formats.native import InputSpec
-from netfold.mapper.graph import Graph, NodeId
+from netfold.mapper.graph import Graph, ModelInput, NodeId
 from netfold.mapper.pipeline.stages import Schedule
 from netfold.topology import DeviceKind
 
@@ -53,7 +52,7 @@ class Plan(FileModel):
     micro_batches: _Count = 1
     micro_batch_size: _Count = 1
     fingerprint: str | None = None
-    inputs: tuple[InputSpec, ...] = ()
+    inputs: tuple[ModelInput, ...] = ()
     notes: tuple[str, ...] = ()
     usual: dict[str, UsualChoice | None] = Field(default_factory=dict)
     stages: tuple[PlannedStage, ...] = Field(min_length=1)

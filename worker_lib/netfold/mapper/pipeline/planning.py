@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from netfold.mapper.formats.native import InputSpec
 from netfold.mapper.graph import Graph
 from netfold.mapper.network import UNSHAPED_BPS
 from netfold.mapper.pipeline.design import Design
@@ -62,7 +61,7 @@ def describe(graph: Graph, outcome: Outcome, notes: list[str]) -> Plan:
         micro_batches=design.shape.micro_batches,
         micro_batch_size=graph.micro_batch_size,
         fingerprint=graph.fingerprint,
-        inputs=tuple(InputSpec(shape=spec.shape, dtype=spec.dtype) for spec in graph.model_inputs),
+        inputs=graph.model_inputs,
         notes=tuple(notes),
         usual={name: _usual_choice(graph, rival) for name, rival in outcome.usual.items()},
         stages=tuple(_stages(graph, design)),

@@ -1,0 +1,159 @@
+"""Trains a model as a plan says: `torch.distributed.pipelining` stages, summed through netfold."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
+from torch.utils import _pytree as pytree
+
+from netfold.errors import InputError
+from netfold.mapper import Plan, load_plan
+from netfold.mapper.capture.devices import require_device
+from netfold.mapper.capture.program import Program, matching_program
+from netfold.mapper.capture.staging import Staging
+
+LossFunction = Callable[[Any, torch.Tensor], torch.Tensor]
+
+
+class Pipeline:
+    """This rank's stage. Every rank makes one, after `init_process_group`, from the same model.
+
+    `loss_function(output, target)` gives the mean loss of a micro-batch. A plan for another model
+    or another number of ranks raises `InputError` on every rank, before anything is sent.
+    """
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        plan: Plan | str | Path,
+        loss_function: LossFunction,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.plan = plan = plan if isinstance(plan, Plan) else load_plan(plan)
+        self._device = require_device(device)
+        program = _program_for(model, plan)
+        staging = Staging(program, [stage.nodes for stage in plan.stages])
+        _require_one_plan(plan)
+        [(self.stage, self.replica)] = [
+            (index, stage.ranks.index(dist.get_rank()))
+            for index, stage in enumerate(plan.stages)
+            if dist.get_rank() in stage.ranks
+        ]
+        own = staging.stage(self.stage, self._device)
+        self.module = own.module
+        self._sums = self._join_sums(staging.holders())
+        for group, parameters in self._sums:
+            for parameter in parameters:
+                dist.broadcast(parameter.data, group=group, group_src=0)
+
+        # Transfers and the loss are no all-reduce of gradients, so they take no switch memory.
+        backend = "gloo" if self._device.type == "cpu" else "cpu:gloo,cuda:nccl"
+        self._everyone = dist.new_group(backend="gloo")
+        lines = zip(*(stage.ranks for stage in plan.stages), strict=True)
+        groups = [dist.new_group(list(line), backend=backend, sort_ranks=False) for line in lines]
+        stage = PipelineStage(
+            own.module,
+            self.stage,
+            len(plan.stages),
+            self._device,
+            input_args=own.inputs,
+            output_args=own.outputs,
+            group=groups[self.replica],
+        )
+
+        def loss_of_tensors(tensors: Sequence[torch.Tensor], target: torch.Tensor) -> torch.Tensor:
+            given = iter(tensors)
+            leaves = [next(given) if isinstance(o, torch.fx.Node) else o for o in program.outputs]
+            return loss_function(pytree.tree_unflatten(leaves, program.output_structure), target)
+
+        schedule = Schedule1F1B if plan.schedule == "1f1b" else ScheduleGPipe
+        self._schedule = schedule(stage, plan.micro_batches, loss_of_tensors, scale_grads=False)
+
+    def parameters(self) -> Iterator[torch.nn.Parameter]:
+        return self.module.parameters()
+
+    def step(self, *inputs: torch.Tensor, target: torch.Tensor) -> float:
+        """Sets each parameter's `grad` to that of the mean loss, and returns that loss.
+
+        Every rank passes the same whole batch, of `plan.batch_size` samples.
+        """
+        *own_inputs, own_target = self._own_share(inputs, target)
+        self.module.zero_grad()
+        losses: list[torch.Tensor] = []
+        self._schedule.step(
+            *(own_inputs if self.stage == 0 else ()),
+            target=own_target,
+            losses=losses,
+            return_outputs=False,
+        )
+        count = self.plan.micro_batches * self.plan.replicas
+        for group, parameters in self._sums:
+            _average_gradients(parameters, group, count)
+        total = torch.tensor(sum(loss.item() for loss in losses), dtype=torch.float64)
+        dist.all_reduce(total, group=self._everyone)
+        return total.item() / count
+
+    def _own_share(
+        self, inputs: Sequence[torch.Tensor], target: torch.Tensor
+    ) -> list[torch.Tensor]:
+        size = self.plan.batch_size
+        expected = [(size, *spec.shape[1:]) for spec in self.plan.inputs]
+        if (given := [tuple(t.shape) for t in inputs]) != expected or len(target) != size:
+            raise InputError(
+                f"the plan is for inputs of shapes {expected} and {size} targets, "
+                f"not {given} and {len(target)}"
+            )
+        shares = (tensor.chunk(self.plan.replicas)[self.replica] for tensor in (*inputs, target))
+        return [share.to(self._device) for share in shares]
+
+    def _join_sums(
+        self, holders: dict[str, tuple[int, ...]]
+    ) -> list[tuple[dist.ProcessGroup, list[torch.nn.Parameter]]]:
+        """A group for each set of stages that hold the same parameters. All ranks make all."""
+        names_by_stages = defaultdict(list)
+        for name, stages in holders.items():
+            names_by_stages[stages].append(name)
+        sums = []
+        for stages in sorted(filter(None, names_by_stages), key=lambda each: (len(each), each)):
+            group = dist.new_group([r for stage in stages for r in self.plan.stages[stage].ranks])
+            if self.stage in stages:
+                sums.append((group, [*map(self.module.get_parameter, names_by_stages[stages])]))
+        return sums
+
+
+def _program_for(model: torch.nn.Module, plan: Plan) -> Program:
+    if plan.world_size != dist.get_world_size():
+        raise InputError(
+            f"the plan needs {plan.world_size} ranks, for {len(plan.stages)} stages of "
+            f"{plan.replicas} replicas, but the job has {dist.get_world_size()}"
+        )
+    return matching_program(model, plan.inputs, plan.fingerprint, f"the plan for {plan.graph}")
+
+
+def _require_one_plan(plan: Plan) -> None:
+    layout = [(stage.nodes, stage.ranks) for stage in plan.stages]
+    own = hashlib.sha256(repr((layout, plan.micro_batches, plan.schedule)).encode()).hexdigest()
+    everyones = [own] * plan.world_size
+    dist.all_gather_object(everyones, own)
+    if odd := [rank for rank, digest in enumerate(everyones) if digest != everyones[0]]:
+        raise InputError(f"rank {odd[0]} has another plan than rank 0; give all the same file")
+
+
+def _average_gradients(
+    parameters: Sequence[torch.nn.Parameter], group: dist.ProcessGroup, count: int
+) -> None:
+    gradients: dict[torch.dtype, list[torch.Tensor]] = defaultdict(list)
+    for parameter in parameters:
+        if parameter.grad is None:
+            parameter.grad = torch.zeros_like(parameter)
+        gradients[parameter.dtype].append(parameter.grad.div_(count))
+    for alike in gradients.values() if group.size() > 1 else ():
+        flat = torch.cat([gradient.flatten() for gradient in alike])
+        dist.all_reduce(flat, group=group)
+        for gradient, summed in zip(alike, flat.split([g.numel() for g in alike]), strict=True):
+            gradient.copy_(summed.view_as(gradient))
