@@ -8,6 +8,8 @@ from netfold.errors import InputError, NetfoldError
 from netfold_cli.bench import bench
 from netfold_cli.controller import controller
 from netfold_cli.demo import demo
+from netfold_cli.lab import lab
+from netfold_cli.place import place
 from netfold_cli.plan import plan
 from netfold_cli.policy import policy
 from netfold_cli.profile import profile
@@ -25,10 +27,12 @@ app = typer.Typer(
 )
 for _command in (up, switch, controller, status, policy, demo):
     app.command()(_command)
+app.command()(lab)
 app.add_typer(bench, name="bench")
 app.command()(topology)
 app.command()(profile)
 app.command()(plan)
+app.command()(place)
 
 
 @app.callback()

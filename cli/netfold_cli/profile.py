@@ -12,8 +12,7 @@ from netfold.units import format_duration, format_size, parse_rate_bps
 from netfold_cli.printing import JsonFlag, print_json, print_table, printable
 
 if TYPE_CHECKING:
-    from netfold.mapper import Graph
-    from netfold.mapper.capture import Roofline
+    from netfold.mapper import Graph, Roofline
 
 
 def profile(
@@ -37,8 +36,7 @@ def profile(
     as_json: JsonFlag = False,
 ) -> None:
     """Measure each operator of a model, and write its graph."""
-    from netfold.mapper import save_graph
-    from netfold.mapper.capture import load_model, profile_model
+    from netfold.mapper import load_model, profile_model, save_graph
 
     if device and (tflops or memory_rate):
         raise InputError("--device measures an accelerator and --tflops estimates one; give one")
@@ -51,7 +49,7 @@ def profile(
 
 
 def _roofline(tflops: float | None, memory_rate: str | None) -> "Roofline | None":
-    from netfold.mapper.capture import Roofline
+    from netfold.mapper import Roofline
 
     if not (tflops or memory_rate):
         return None

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from netfold.errors import InputError
-from netfold.mapper.capture import Roofline, load_model, profile_model
+from netfold.mapper import Roofline, load_model, profile_model
 from tests.mapper.models import tangle
 
 

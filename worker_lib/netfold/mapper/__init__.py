@@ -1,4 +1,7 @@
-"""Lays a model over a cluster. docs/mapper.md is the manual. Importing this loads no torch."""
+"""Lays a model over a cluster. docs/mapper.md and docs/placement.md are the manuals."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from netfold.mapper.formats import load_graph, save_graph
 from netfold.mapper.graph import Graph
@@ -6,15 +9,46 @@ from netfold.mapper.pipeline.drawing import draw_plan
 from netfold.mapper.pipeline.options import PlanOptions
 from netfold.mapper.pipeline.plan import Plan, host_of_each_rank, load_plan
 from netfold.mapper.pipeline.planning import plan_pipeline
+from netfold.mapper.placement.contest import PlaceOptions, place_operators
+from netfold.mapper.placement.drawing import draw_placement
+from netfold.mapper.placement.result import Placement, load_placement
+
+if TYPE_CHECKING:
+    from netfold.mapper.capture.models import load_model
+    from netfold.mapper.capture.profiling import Roofline, profile_model
+    from netfold.mapper.placement.running import apply_placement
 
 __all__ = [
     "Graph",
+    "PlaceOptions",
+    "Placement",
     "Plan",
     "PlanOptions",
+    "Roofline",
+    "apply_placement",
+    "draw_placement",
     "draw_plan",
     "host_of_each_rank",
     "load_graph",
+    "load_model",
+    "load_placement",
     "load_plan",
+    "place_operators",
     "plan_pipeline",
+    "profile_model",
     "save_graph",
 ]
+
+# These need torch, which planning does not.
+_MODULES = {
+    "Roofline": "capture.profiling",
+    "apply_placement": "placement.running",
+    "load_model": "capture.models",
+    "profile_model": "capture.profiling",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Which operator runs on which device, so that one forward pass is quickest."""
