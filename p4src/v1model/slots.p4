@@ -9,19 +9,22 @@
 //
 // So nothing ever clears a register, and a packet reads only cells that its own lease wrote.
 
-// P4 has no loops. The tests nest, so a short payload pays for no more cells than it has.
-#define IF_CELL(i, step, rest) if (hdr.cells[i].isValid()) { step(i); rest }
-#define IF_4_CELLS(i, step, rest) \
-    IF_CELL(i, step, IF_CELL(i + 1, step, IF_CELL(i + 2, step, IF_CELL(i + 3, step, rest))))
-#define IF_16_CELLS(i, step, rest) IF_4_CELLS(i, step, IF_4_CELLS(i + 4, step, \
-    IF_4_CELLS(i + 8, step, IF_4_CELLS(i + 12, step, rest))))
-#define EACH_CELL(step) IF_16_CELLS(0, step, IF_16_CELLS(16, step, ))
+// P4 has no loops. The tests nest, so a short payload pays for no more cells than it has. A slot
+// is one cell of each of five banks, which spares BMv2 the arithmetic of an index for each cell.
+#define IF_CELL(i, bank, step, rest) if (hdr.cells[i].isValid()) { step(i, bank); rest }
+#define IF_SLOT(i, step, rest) \
+    IF_CELL(i, bank0, step, IF_CELL(i + 1, bank1, step, IF_CELL(i + 2, bank2, step, \
+    IF_CELL(i + 3, bank3, step, IF_CELL(i + 4, bank4, step, \
+    if (hdr.cells[i + 5].isValid()) { next_slot(); rest })))))
+#define EACH_CELL(step) \
+    IF_SLOT(0, step, IF_SLOT(5, step, IF_SLOT(10, step, IF_SLOT(15, step, IF_SLOT(20, step, \
+    IF_SLOT(25, step, IF_CELL(30, bank0, step, IF_CELL(31, bank1, step, ))))))))
 
-#define STORE(i) cells.write(first_cell + (i), hdr.cells[i].lanes)
-#define LOAD(i)  cells.read(hdr.cells[i].lanes, first_cell + (i))
-#define ADD(i)   cells.read(lanes, first_cell + (i)); \
-                 hdr.cells[i].lanes = hdr.cells[i].lanes + lanes; \
-                 STORE(i)
+#define STORE(i, bank) bank.write(meta.slot, hdr.cells[i].lanes)
+#define LOAD(i, bank)  bank.read(hdr.cells[i].lanes, meta.slot)
+#define ADD(i, bank)   bank.read(lanes, meta.slot); \
+                       hdr.cells[i].lanes = hdr.cells[i].lanes + lanes; \
+                       STORE(i, bank)
 
 control Slots(inout headers_t hdr, inout metadata_t meta) {
     register<lease_t>(SLOTS)    leases;
@@ -31,7 +34,11 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
     register<exponent_t>(SLOTS) exponents;
     register<bit<8>>(SLOTS)     flags;
     register<bit<64>>(SLOTS)    checks;
-    register<lanes_t>(SLOTS * CELLS_PER_SLOT) cells;
+    register<lanes_t>(SLOTS)    bank0;
+    register<lanes_t>(SLOTS)    bank1;
+    register<lanes_t>(SLOTS)    bank2;
+    register<lanes_t>(SLOTS)    bank3;
+    register<lanes_t>(SLOTS)    bank4;
 
     lease_t    lease;
     seq_t      seq;
@@ -41,7 +48,6 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
     bit<8>     flag_bits;
     bit<64>    check;
     lanes_t    lanes;
-    index_t    first_cell;
 
     action read_slot() {
         leases.read(lease, meta.slot);
@@ -51,7 +57,10 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
         exponents.read(exponent, meta.slot);
         flags.read(flag_bits, meta.slot);
         checks.read(check, meta.slot);
-        first_cell = meta.slot * CELLS_PER_SLOT;
+    }
+
+    action next_slot() {
+        meta.slot = meta.slot + 1;
     }
 
     action claim_slot() {
