@@ -53,10 +53,12 @@ def choose_tree(group: Registration, network: Network, limits: Limits) -> Tree:
         most_bytes = limits.max_cells * CELL_BYTES
         refusal = f"the switch sums blocks of at most {most_bytes} bytes, not {group.block_bytes}"
     else:
-        switch_limit_bps = min(
-            (network.switches[name].limit_bps or math.inf) / len(below)
-            for name, below in children.items()
-        )
+        switch_limit_bps = math.inf
+        for name, below in children.items():
+            each_bps = (network.switches[name].limit_bps or math.inf) / len(below)
+            switch_limit_bps = min(switch_limit_bps, each_bps)
+            if network.switches[name].bridges:  # the ring goes through the same slow program
+                link_bps = min(link_bps, each_bps)
         span = -(-cells // limits.cells_per_slot)
         return Tree(children, hosts, order, link_bps, switch_limit_bps, span)
     return Tree({}, hosts, order, link_bps, refusal=refusal)

@@ -41,7 +41,7 @@ def encode(entry: Entry, schema: finsy.P4Schema) -> p4r.Entity:
 def decode(entity: finsy.P4TableEntry | finsy.P4MulticastGroupEntry) -> Entry:
     if isinstance(entity, finsy.P4MulticastGroupEntry):
         given: Sequence[Any] = entity.replicas  # finsy shortens instance 0 to a bare port
-        replicas = (replica if isinstance(replica, tuple) else (replica, 0) for replica in given)
+        replicas = ((r, 0) if isinstance(r, int) else (r.port, r.instance) for r in given)
         return MulticastGroup(entity.multicast_group_id, tuple(sorted(replicas)))
     assert isinstance(entity.action, finsy.P4TableAction)
     match = dict(entity.match or {})

@@ -6,7 +6,7 @@ from netfold_controller.network import Network
 from netfold_controller.switches.entries import Entry, MulticastGroup, table_entry
 
 OWN_ADDRESSES, HOSTS = "own_addresses", "hosts"
-_FLOOD = 2**15  # above any region's multicast group
+_FLOOD = 2**15 - 1  # above any region's multicast group, and the highest that BMv2 takes
 _BROADCAST = 2**48 - 1
 
 

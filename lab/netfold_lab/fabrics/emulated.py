@@ -49,7 +49,7 @@ def _mac(station: Station) -> str:
 class Emulated(Fabric):
     """Configures namespaces that are already joined by their links.
 
-    `interfaces` and `stations` describe a network that someone else has named and addressed.
+    `interfaces` and `stations` describe a network that a user has named, addressed and shaped.
     """
 
     def __init__(
@@ -97,7 +97,7 @@ class Emulated(Fabric):
             self._configure_host(name, addressed=name in given)
         for switch in topology.switches:
             self._configure_switch(switch.name)
-        for link in topology.links:
+        for link in () if interfaces else topology.links:
             for end in self.ends(link):
                 links.shape(end, link.rate_bps, link.delay_s)
             if link.loss:
@@ -130,7 +130,8 @@ class Emulated(Fabric):
         self.namespaces[node].ip(
             *more, "link set lo up", *(f"link set {e.interface} up" for e in ends)
         )
-        if self._kind == "bmv2" and not self._is_bmv2(node):
+        # On BMv2's own ends too: with offloads on, libpcap's buffer holds a few dozen frames.
+        if self._kind == "bmv2":
             for end in ends:
                 links.send_single_frames(end, finished=True)
 

@@ -57,7 +57,7 @@ def own_address(host: str) -> str:
 class Loopback(Fabric):
     """One embedded switch on this machine's own network. It needs no root."""
 
-    def __init__(self, options: SwitchOptions, host: str = "127.0.0.1") -> None:
+    def __init__(self, options: SwitchOptions, host: str = "127.0.0.1", name: str = "s1") -> None:
         self._address = own_address(host)
         switch = SwitchAccess(
             address=IPv4Address(self._address),
@@ -65,7 +65,7 @@ class Loopback(Fabric):
             p4runtime=f"127.0.0.1:{free_port()}",
             slots=options.slots,
         )
-        self.network = Network(switches={"s1": switch}).model_copy(
+        self.network = Network(switches={name: switch}).model_copy(
             update={"link_bps": options.link_bps}
         )
         self.hosts = ["localhost"]

@@ -46,7 +46,7 @@ def shape(sender: End, rate_bps: float | None, delay_s: float) -> None:
 
 def send_single_frames(sender: End, finished: bool = False) -> None:
     """A veth passes a whole train of segments as one, and leaves its checksums to the receiver."""
-    features = ["tso", "gso", "tx-udp-segmentation", *(["tx"] if finished else [])]
+    features = ["tso", "gso", "gro", "tx-udp-segmentation", *(["tx"] if finished else [])]
     sender.namespace.run(
         "ethtool", "-K", sender.interface, *(word for name in features for word in (name, "off"))
     )

@@ -6,7 +6,7 @@ import shlex
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -60,18 +60,21 @@ def in_mininet(topology: Topology, options: SwitchOptions) -> Iterator[tuple[Emu
             node.terminate()
 
 
+def export_settings(hosts: Iterable[Any], environment: Mapping[str, str]) -> None:
+    """Lets each host's shell find the controller, this Python and its own interface."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), environment.get("PATH", "")])
+    for host in hosts:
+        settings = {"NETFOLD_HOME": environment["NETFOLD_HOME"], "PATH": path}
+        settings["GLOO_SOCKET_IFNAME"] = settings["NETFOLD_IFNAME"] = host.intf().name
+        host.cmd("export", *(shlex.quote(f"{name}={value}") for name, value in settings.items()))
+        host.cmd("unset NETFOLD_CONTROLLER NETFOLD_TOKEN")
+
+
 def open_prompt(net: Any, environment: Mapping[str, str]) -> None:
     from mininet.cli import CLI
     from mininet.log import setLogLevel
 
-    for host in net.hosts:
-        settings = {"NETFOLD_HOME": environment["NETFOLD_HOME"], "PATH": _path_with_our_python()}
-        settings["GLOO_SOCKET_IFNAME"] = host.intf().name
-        host.cmd("export", *(shlex.quote(f"{name}={value}") for name, value in settings.items()))
+    export_settings(net.hosts, environment)
     setLogLevel("output")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # the prompt uses it to stop a command
     CLI(net)
-
-
-def _path_with_our_python() -> str:
-    return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])

@@ -1,0 +1,78 @@
+"""`netfold lab`: run an experiment file."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from netfold_cli.printing import JsonFlag, print_json, print_table, printable
+
+
+def lab(
+    experiment: Annotated[Path, typer.Argument(metavar="EXPERIMENT.yaml")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A new folder.  [default: results/NAME-TIME]"),
+    ] = None,
+    switch: Annotated[
+        Literal["embedded", "bmv2"] | None, typer.Option(help="In place of the file's.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check it, and list the runs.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run an experiment in Mininet, and write its results and a report."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    from netfold.processes import exit_on_signals
+    from netfold_lab.experiments.lab import Lab
+    from netfold_lab.experiments.plan import Run, plan_runs
+    from netfold_lab.experiments.report import COLUMNS, table_rows
+
+    exit_on_signals()
+    runs = plan_runs(experiment, {"switch": switch} if switch else {})
+    if dry_run:
+        if as_json:
+            print_json(
+                [run.spec.model_dump(mode="json", by_alias=True, exclude={"sweep"}) for run in runs]
+            )
+        else:
+            rows = (
+                (r.number, r.label, r.spec.topology, r.policy.name, len(r.spec.jobs)) for r in runs
+            )
+            print_table([">run", "sweep", "topology", "policy", ">jobs"], rows)
+        return
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    bench = Lab(experiment, runs, output or Path("results") / f"{experiment.stem}-{stamp}")
+    if bench.warning:
+        print(f"netfold: {bench.warning}", file=sys.stderr)
+
+    def show(run: Run, now_s: float, ended: int) -> None:
+        live.update(Text(f"  {now_s:.1f} s, {ended} of {len(run.spec.jobs)} jobs ended"))
+
+    console, interrupted = Console(stderr=True, highlight=False), False
+    try:
+        with Live(console=console, transient=True, redirect_stdout=False) as live:
+            for run in runs:
+                console.out(printable(f"run {run.number} of {len(runs)}  {run.label}".strip()))
+                bench.play(run, show)
+    except KeyboardInterrupt:
+        interrupted = True
+    if as_json:
+        print_json(bench.results | {"folder": str(bench.output)})
+    elif bench.records:
+        print_table(COLUMNS, table_rows(bench.records))
+        print(f"\nreport: {bench.output / 'report.html'}")
+    # A job that the experiment kills is meant to fail.
+    unplanned = [
+        job
+        for run, record in zip(runs, bench.records, strict=False)
+        for job in record.jobs
+        if job.outcome != "finished" and all(fault.kill != job.name for fault in run.spec.faults)
+    ]
+    raise typer.Exit(130 if interrupted else 1 if unplanned else 0)

@@ -1,0 +1,1 @@
+"""`netfold lab`: one file describes the network, the jobs and the faults. docs/lab.md has it."""

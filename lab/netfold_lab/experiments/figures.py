@@ -1,0 +1,164 @@
+"""The charts of an experiment's report."""
+
+import itertools
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.patches import Patch, Rectangle
+
+from netfold import charts
+from netfold.svg import MUTED, colour
+from netfold_lab.experiments.plan import short_key
+from netfold_lab.experiments.record import JobRecord, RunRecord
+
+_MOST_SWITCHES, _MOST_LINKS, _MOST_LABELS = 3, 16, 12
+_POINTS = 80
+_SWITCH, _RING = "#1f2933", "#c5ccd3"
+
+
+def _rates_bps(times_s: Sequence[float], totals: Sequence[int], step_s: float) -> tuple[Any, Any]:
+    """Edges, and the rate between each two. Readings are merged to be at least a step apart."""
+    kept = [0]
+    for index, at_s in enumerate(times_s):
+        if at_s - times_s[kept[-1]] >= step_s:
+            kept.append(index)
+    if times_s[-1] > times_s[0]:
+        kept[max(1, len(kept) - 1) :] = [len(times_s) - 1]
+    edges = np.array(times_s)[kept]
+    return edges, 8 * np.diff(np.array(totals)[kept]) / np.diff(edges)
+
+
+def draw_run(record: RunRecord) -> bytes:
+    switches = list(dict.fromkeys(sorted(held.switch for held in record.holdings)))[:_MOST_SWITCHES]
+    busiest = sorted(record.link_bytes, key=lambda name: -record.link_bytes[name][-1][1])
+    shown = [name for name in record.link_bytes if name in busiest[:_MOST_LINKS]]
+    heights = [1.7, 0.25 + 0.16 * len(record.jobs), *[0.85] * len(switches)]
+    heights += [0.2 + 0.13 * len(shown)] if shown else []
+    with charts.figure(8.5, sum(heights) + 0.3 * len(heights) + 0.5) as chart:
+        rates, paths, *rest = chart.subplots(len(heights), sharex=True, height_ratios=heights)
+        _draw_rates(rates, record)
+        _draw_paths(paths, record.jobs)
+        for axes, switch in zip(rest, switches, strict=False):
+            _draw_memory(axes, record, switch)
+        if shown:
+            _draw_links(chart, rest[-1], {name: record.link_bytes[name] for name in shown})
+        for index, (at_s, text) in enumerate(record.events[:_MOST_LABELS]):
+            for axes in (rates, paths, *rest):
+                axes.axvline(at_s, color=MUTED, linewidth=0.8, linestyle="--")
+            place = at_s, 0.97 - 0.1 * (index % 2)
+            rates.text(
+                *place, f" {text}", transform=rates.get_xaxis_transform(), va="top", fontsize=8
+            )
+        (rest[-1] if rest else paths).set(xlabel="time (s)", xlim=(0, max(record.length_s, 0.1)))
+        return charts.render(chart)
+
+
+def _beside(axes: Any, handles: list[Any], labels: list[str]) -> None:
+    axes.legend(
+        handles, labels, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8, handlelength=1.2
+    )
+
+
+def _draw_rates(axes: Any, record: RunRecord) -> None:
+    for index, job in enumerate(record.jobs):
+        if len(job.counts) > 1:
+            totals = [counts.switch_bytes + counts.ring_bytes for counts in job.counts]
+            edges, rates = _rates_bps(
+                [c.at_s for c in job.counts], totals, record.length_s / _POINTS
+            )
+            axes.stairs(rates / 1e6, edges, color=colour(index), linewidth=1.4)
+    names = [job.name for job in record.jobs[:_MOST_LABELS]]
+    _beside(axes, [Patch(color=colour(index)) for index in range(len(names))], names)
+    axes.set(title="Throughput", ylabel="Mbit/s of tensor")
+    axes.set_ylim(0, axes.get_ylim()[1] * (1.3 if record.events else 1.05))
+
+
+def _draw_paths(axes: Any, jobs: list[JobRecord]) -> None:
+    """Each job's bar is dark to the height of the share that the switch summed."""
+    for row, job in enumerate(jobs):
+        edges, shares = [job.counts[0].at_s] if job.counts else [], []
+        for before, after in itertools.pairwise(job.counts):
+            by_switch = after.switch_bytes - before.switch_bytes
+            if total := by_switch + after.ring_bytes - before.ring_bytes:
+                edges.append(after.at_s)
+                shares.append(by_switch / total)
+        if shares:
+            bottom = -row - 0.35
+            axes.stairs(
+                [bottom + 0.7], [edges[0], edges[-1]], baseline=bottom, fill=True, color=_RING
+            )
+            axes.stairs(
+                bottom + 0.7 * np.array(shares), edges, baseline=bottom, fill=True, color=_SWITCH
+            )
+    axes.set_yticks([-row for row in range(len(jobs))], [job.name for job in jobs])
+    axes.set(title="Path", ylim=(0.5 - len(jobs), 0.5))
+    axes.grid(False)
+    _beside(axes, [Patch(color=_SWITCH), Patch(color=_RING)], ["switch", "ring"])
+
+
+def _draw_memory(axes: Any, record: RunRecord, switch: str) -> None:
+    colours = {job.name: colour(index) for index, job in enumerate(record.jobs)}
+    for held in record.holdings:
+        if held.switch == switch:
+            corner, fill = (held.from_s, held.base), colours.get(held.job, MUTED)
+            look = {"facecolor": fill, "edgecolor": "white", "linewidth": 0.6}
+            axes.add_patch(Rectangle(corner, held.to_s - held.from_s, held.slots, **look))  # type: ignore[arg-type]
+    axes.set(title=f"Memory of {switch}", ylabel="slot", ylim=(0, record.slots[switch]))
+    axes.grid(False)
+
+
+def _draw_links(chart: Any, axes: Any, link_bytes: dict[str, list[tuple[float, int]]]) -> None:
+    rows = []
+    for samples in link_bytes.values():
+        times_s, totals = zip(*samples, strict=True)
+        edges, rates = _rates_bps(times_s, totals, times_s[-1] / _POINTS + 1e-9)
+        rows.append(rates / 1e6)
+    axes.set_title("Link load")
+    if len(edges) < 2:
+        return
+    mesh = axes.pcolormesh(
+        edges, np.arange(len(rows) + 1), rows, cmap="Blues", vmin=0, rasterized=True
+    )
+    axes.set_yticks(np.arange(len(rows)) + 0.5, list(link_bytes), fontsize=7)
+    axes.invert_yaxis()
+    axes.grid(False)
+    chart.colorbar(mesh, cax=axes.inset_axes((1.015, 0, 0.015, 1)), label="Mbit/s")
+
+
+def draw_sweep(records: list[RunRecord]) -> bytes:
+    """The first swept key along the axis, and a series for each job and value of the others."""
+    along, *others = records[0].swept
+    ticks = list(dict.fromkeys(str(record.swept[along]) for record in records))
+    series: defaultdict[str, defaultdict[str, list[dict[str, Any]]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for record in records:
+        for job in record.jobs:
+            parts = [job.name] if len(record.jobs) > 1 or not others else []
+            name = ", ".join([*parts, *(f"{short_key(key)} {record.swept[key]}" for key in others)])
+            series[name][str(record.swept[along])].append(job.summary())
+
+    measures = (
+        ("rate_bps", 1e6, "Throughput", "Mbit/s of tensor"),
+        ("completion_s", 1, "Completion time", "s"),
+    )
+    with charts.figure(8.5, 2.9) as chart:
+        width = 0.8 / len(series)
+        for axes, (measure, unit, title, label) in zip(chart.subplots(1, 2), measures, strict=True):
+            for index, by_tick in enumerate(series.values()):
+                for tick, rows in by_tick.items():
+                    if values := [row[measure] / unit for row in rows if row[measure]]:
+                        middle = statistics.median(values)
+                        spread = (
+                            [[middle - min(values)], [max(values) - middle]] if values[1:] else None
+                        )
+                        place = ticks.index(tick) - 0.4 + width * (index + 0.5)
+                        axes.bar(place, middle, 0.92 * width, yerr=spread, color=colour(index))
+            axes.set_xticks(range(len(ticks)), ticks)
+            axes.set(title=title, xlabel=short_key(along), ylabel=label)
+            axes.grid(axis="x", visible=False)
+        _beside(axes, [Patch(color=colour(index)) for index in range(len(series))], list(series))
+        return charts.render(chart)

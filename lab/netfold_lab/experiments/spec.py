@@ -1,0 +1,90 @@
+"""The keys of an experiment file."""
+
+import shlex
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from netfold.files import Duration, FileModel, Fraction, Rate, Size
+from netfold_controller.network import DEFAULT_SLOTS
+
+MOST_JOBS = 256
+_Name = Annotated[str, Field(min_length=1, max_length=64)]
+_Words = Annotated[
+    list[str],
+    BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value),
+]
+_Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+class LinkSpec(FileModel):
+    """Overrides the topology's own, on every link."""
+
+    rate_bps: Rate | None = Field(default=None, alias="rate")
+    delay_s: Duration | None = Field(default=None, alias="delay")
+    loss: Fraction | None = None
+
+
+class LoadSpec(FileModel):
+    size_bytes: Size = Field(alias="size", ge=4, le=2**32)
+    steps: int = Field(ge=1)
+    compute_s: Duration = Field(default=0, alias="compute")
+
+
+class JobSpec(FileModel):
+    name: _Name
+    load: LoadSpec | None = None
+    command: _Words | None = Field(default=None, min_length=1)
+    workers: int | None = Field(default=None, ge=1, le=256)
+    hosts: list[str] | None = Field(default=None, min_length=1, max_length=256)
+    start_s: Duration = Field(default=0, alias="start")
+    path: Annotated[Literal["auto", "ring", "switch"], _Lower] = "auto"
+    lane_bits: Annotated[int, Field(multiple_of=16, ge=16, le=32)] = 32
+    weight: float = Field(default=1, ge=1e-6, le=1e6)
+    deadline_s: Duration | None = Field(default=None, alias="deadline")
+    steps: int | None = Field(default=None, ge=1)
+    min_slots: int | None = Field(default=None, ge=0)
+    max_slots: int | None = Field(default=None, ge=0)
+    environment: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+
+    @model_validator(mode="after")
+    def _runs_one_thing(self) -> Self:
+        if (self.load is None) == (self.command is None):
+            raise ValueError("a job has either `load` or `command`")
+        return self
+
+
+class FaultSpec(FileModel):
+    at_s: Duration = Field(alias="at")
+    for_s: Duration | None = Field(default=None, alias="for")  # None is for ever
+    kill: str | None = None  # a switch, "controller", or a job
+    rank: int = Field(default=0, ge=0)
+    cut: tuple[str, str] | None = None
+    loss: Fraction | None = None
+    link: tuple[str, str] | None = None  # that has the loss. None is every link
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if [self.kill, self.cut, self.loss].count(None) != 2:
+            raise ValueError("a fault has exactly one of `kill`, `cut` and `loss`")
+        if self.link and self.loss is None:
+            raise ValueError("`link` goes with `loss`")
+        return self
+
+
+class ExperimentSpec(FileModel):
+    version: int = 1
+    name: _Name | None = None
+    topology: str
+    link: LinkSpec = LinkSpec()
+    switch: Annotated[Literal["embedded", "bmv2"], _Lower] = "embedded"
+    program: str | None = None
+    slots: int = Field(default=DEFAULT_SLOTS, ge=0)
+    policy: str = "deadline"
+    jobs: list[JobSpec] = Field(min_length=1, max_length=MOST_JOBS)
+    faults: list[FaultSpec] = Field(default=[], max_length=10_000)
+    capture: list[str] = []  # noqa: RUF012
+    time_limit_s: Duration = Field(default=600, alias="time_limit", gt=0)
+    seed: int = Field(default=0, ge=0)
+    repeats: int = Field(default=1, ge=1, le=1000)
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}  # noqa: RUF012

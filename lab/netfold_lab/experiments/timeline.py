@@ -1,0 +1,180 @@
+"""Plays one run on a running cluster: starts its jobs, and does its faults, each at its time."""
+
+import json
+import math
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from netfold_lab.cluster import Cluster
+from netfold_lab.experiments.plan import Run
+from netfold_lab.experiments.record import JobRecord, RunRecord, read_counts
+from netfold_lab.experiments.sampler import Sampler
+from netfold_lab.experiments.spec import FaultSpec, JobSpec
+from netfold_lab.fabrics.emulated import Emulated
+from netfold_lab.load import Load
+from netfold_lab.ranks import Ranks
+
+_TICK_S = 0.02
+_STRAGGLERS_S = 10.0  # that a job's other ranks get, to fail by themselves, after one has
+
+
+class Timeline:
+    def __init__(self, run: Run, cluster: Cluster, record: RunRecord, folder: Path) -> None:
+        self._run, self._cluster, self._record, self._folder = run, cluster, record, folder
+        self._jobs = {job.name: job for job in record.jobs}
+        self._ranks: dict[str, Ranks] = {}
+        self._failed_s: dict[str, float] = {}
+        self._active_losses: list[FaultSpec] = []
+        self._stack = ExitStack()
+        self._start_at = self._start_s = 0.0
+
+        cues: list[tuple[float, Callable[[], None]]] = []
+        cues += [(job.start_s, partial(self._start, job)) for job in run.spec.jobs]
+        for fault in run.spec.faults:
+            cues.append((fault.at_s, partial(self._inflict, fault)))
+            if fault.for_s is not None and fault.kill not in self._jobs:
+                cues.append((fault.at_s + fault.for_s, partial(self._mend, fault)))
+        self._cues = sorted(cues, key=lambda cue: cue[0])
+
+    @property
+    def _now_s(self) -> float:
+        return time.monotonic() - self._start_s
+
+    def play(self, show: Callable[[float, int], None]) -> None:
+        """`show` gets the time and the number of jobs that have ended. Ctrl-C keeps the record."""
+        sampler, unfinished = Sampler(self._cluster, self._record), "interrupted"
+        self._start_at, self._start_s = time.time(), time.monotonic()
+        try:
+            with self._stack:
+                while (ended := self._collect()) < len(self._jobs):
+                    if self._now_s > self._run.spec.time_limit_s:
+                        unfinished = "out of time"
+                        break
+                    while self._cues and self._cues[0][0] <= self._now_s:
+                        self._cues.pop(0)[1]()
+                    sampler.sample(self._now_s)
+                    show(self._now_s, ended)
+                    time.sleep(_TICK_S)
+        finally:
+            self._record.length_s = self._now_s
+            for name, ranks in self._ranks.items():
+                job = self._jobs[name]
+                job.outcome = unfinished if job.outcome == "running" else job.outcome
+                job.counts = read_counts(ranks.folder / "trace.jsonl", self._start_at)
+
+    def _start(self, job: JobSpec) -> None:
+        # A job's name is its user's text, so the folder goes by its number.
+        folder = self._folder / f"job{list(self._jobs).index(job.name) + 1}"
+        seed = self._run.spec.seed + self._run.repeat
+        deadline_at = None if job.deadline_s is None else time.time() + job.deadline_s
+        settings = {
+            "JOB": job.name,
+            "SEED": seed,
+            "PATH": job.path,
+            "LANE_BITS": job.lane_bits,
+            "WEIGHT": job.weight,
+            "DEADLINE": deadline_at and datetime.fromtimestamp(deadline_at, UTC).isoformat(),
+            "STEPS": job.steps or (job.load and job.load.steps),
+            "MIN_SLOTS": job.min_slots,
+            "MAX_SLOTS": job.max_slots,
+            "TRACE": folder / "trace.jsonl",
+        }
+        environment = {f"NETFOLD_{k}": str(v) for k, v in settings.items() if v is not None}
+        command = list(job.command or [])
+        if job.load:
+            load = Load(job.load.size_bytes, job.load.steps, job.load.compute_s, seed)
+            command = load.command(self._cluster.home / folder.name)
+        elif command[0] in ("python", "python3"):
+            command[0] = sys.executable
+        hosts, record = self._run.hosts_of(job), self._jobs[job.name]
+        record.outcome, record.deadline_s = "running", deadline_at and deadline_at - self._start_at
+        try:
+            ranks = Ranks(
+                self._cluster,
+                command,
+                hosts,
+                folder,
+                environment | job.environment,
+                cwd=self._run.folder,
+            )
+        except OSError as error:
+            record.outcome = f"failed: cannot run {command[0]}: {error.strerror}"
+        else:
+            self._ranks[job.name] = self._stack.enter_context(ranks)
+
+    def _collect(self) -> int:
+        for name, ranks in self._ranks.items():
+            if self._jobs[name].outcome != "running":
+                continue
+            if (
+                any(ranks.exit_codes)
+                and self._now_s > self._failed_s.setdefault(name, self._now_s) + _STRAGGLERS_S
+            ):
+                ranks.stop()
+            if not ranks.running:
+                _note_end(self._jobs[name], ranks)
+        return sum(job.outcome not in ("running", "not started") for job in self._jobs.values())
+
+    def _inflict(self, fault: FaultSpec) -> None:
+        if fault.kill is None:
+            self._active_losses.append(fault)
+            self._apply_losses(fault)
+        elif fault.kill not in self._jobs:
+            self._cluster.kill(fault.kill, down_s=math.inf)
+        elif ranks := self._ranks.get(fault.kill):
+            ranks.processes[fault.rank].send_signal(signal.SIGKILL)
+        self._record.events.append((round(self._now_s, 3), self._describe(fault)))
+
+    def _mend(self, fault: FaultSpec) -> None:
+        if fault.kill is None:
+            self._active_losses.remove(fault)
+            self._apply_losses(fault)
+        else:
+            self._cluster.revive(fault.kill)
+        text = f"restart {fault.kill}" if fault.kill else f"end of {self._describe(fault)}"
+        self._record.events.append((round(self._now_s, 3), text))
+
+    def _apply_losses(self, changed: FaultSpec) -> None:
+        """Of the faults that are in force on a link, the latest counts."""
+        fabric = self._cluster.fabric
+        assert isinstance(fabric, Emulated)
+        for link in self._run.links_of(changed):
+            faults = (f for f in self._active_losses if link in self._run.links_of(f))
+            losses = [link.loss, *(1.0 if fault.loss is None else fault.loss for fault in faults)]
+            fabric.set_loss(link, losses[-1])
+
+    def _describe(self, fault: FaultSpec) -> str:
+        if fault.kill:
+            return f"kill {fault.kill}" + (
+                f" rank {fault.rank}" if fault.kill in self._jobs else ""
+            )
+        where = "-".join(fault.cut or fault.link or ())
+        return (
+            f"cut {where}" if fault.loss is None else f"{100 * fault.loss:g}% loss {where}".strip()
+        )
+
+
+def _note_end(job: JobRecord, ranks: Ranks) -> None:
+    last_lines = [
+        (ranks.log_path(rank).read_text(errors="replace").strip().splitlines() or [""])[-1]
+        for rank in range(job.workers)
+    ]
+    failures = [(rank, code) for rank, code in enumerate(ranks.exit_codes) if code]
+    if failures:
+        rank, code = next((failure for failure in failures if failure[1] > 0), failures[0])
+        job.outcome = f"failed: rank {rank} exited with {code}: {last_lines[rank][:200]}".rstrip(
+            ": "
+        )
+        return
+    job.outcome = "finished"
+    with suppress(ValueError, LookupError, TypeError):  # only a synthetic load reports these
+        reports = [json.loads(line) for line in last_lines]
+        job.step_s, job.digest = float(reports[0]["step_s"]), str(reports[0]["digest"])
+        if any(report["digest"] != job.digest for report in reports):
+            job.outcome = "failed: the ranks' sums differ"

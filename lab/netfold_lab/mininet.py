@@ -1,0 +1,105 @@
+"""Switch classes for your own Mininet scripts.
+
+    net = Mininet(topo, switch=EmbeddedSwitch, controller=None)
+    net.start()   # also starts netfold's controller; each host's NETFOLD_HOME points to it
+
+A switch takes `slots=`, and `aggregates=False` to make it only forward. The first also takes
+`policy=` and `program=`, as `netfold up` does. Links keep whatever shaping Mininet gave them.
+"""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import Any, ClassVar
+
+from mininet.node import Switch as MininetSwitch
+
+from netfold.errors import InputError
+from netfold.topology import Host, Switch, Topology
+from netfold.topology.builder import Builder, End
+from netfold_controller.memory.policies.loading import PolicyChoice
+from netfold_controller.network import Station
+from netfold_controller.switches.program import load_program
+from netfold_lab.cluster import Cluster, ControllerOptions, running_cluster
+from netfold_lab.fabrics.emulated import Emulated, lacks_for
+from netfold_lab.fabrics.fabric import SwitchKind, SwitchOptions
+from netfold_lab.fabrics.mininet import export_settings
+from netfold_lab.fabrics.namespace import Namespace, require
+
+__all__ = ["Bmv2Switch", "EmbeddedSwitch"]
+
+
+class _NetfoldSwitch(MininetSwitch):  # type: ignore[misc]
+    kind: ClassVar[SwitchKind]
+    cluster: Cluster  # once the network has started
+
+    def __init__(self, name: str, **params: Any) -> None:
+        super().__init__(name, **params | {"inNamespace": True})
+        self.running = ExitStack()
+
+    def start(self, controllers: object) -> None:
+        """`batchStartup` does the work, since it sees every switch."""
+
+    @classmethod
+    def batchStartup(cls, switches: Sequence[Any]) -> Sequence[Any]:  # noqa: N802 (Mininet's name)
+        ends = [end for switch in switches for end in switch.intfList() if end.link]
+        cables = list(dict.fromkeys(end.link for end in ends))
+        ends = [end for cable in cables for end in (cable.intf1, cable.intf2)]
+        nodes = {end.node.name: end.node for end in ends}
+        hosts = [node for node in nodes.values() if node not in switches]
+        if strangers := [node.name for node in hosts if isinstance(node, MininetSwitch)]:
+            raise InputError(f"{strangers[0]} is not a {cls.__name__}; a network has one kind")
+        topology, options = _topology(hosts, switches, cables), SwitchOptions(cls.kind)
+        require(lacks_for(topology, options))
+
+        first, stack = switches[0], switches[0].running
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="netfold-")))
+        fabric = Emulated(
+            topology,
+            options,
+            {name: Namespace(node.pid) for name, node in nodes.items()},
+            home,
+            {(end.node.name, end.node.ports[end]): end.name for end in ends},
+            {host.name: Station(address=IPv4Address(host.IP()), mac=host.MAC()) for host in hosts},
+        )
+        policy, program = (first.params.get(name) for name in ("policy", "program"))
+        choices = ControllerOptions(
+            PolicyChoice.parse(policy or "deadline"), load_program(program and Path(program), home)
+        )
+        cluster = stack.enter_context(running_cluster(fabric, home, choices))
+        for switch in switches:
+            switch.cluster = cluster
+        export_settings(hosts, cluster.environment)
+        return switches
+
+    def stop(self, *_: object, **__: object) -> None:
+        self.running.close()
+
+
+class EmbeddedSwitch(_NetfoldSwitch):
+    kind = "embedded"
+
+
+class Bmv2Switch(_NetfoldSwitch):
+    kind = "bmv2"
+
+
+def _topology(hosts: Sequence[Any], switches: Sequence[Any], cables: Sequence[Any]) -> Topology:
+    def blame(cause: str) -> InputError:
+        return InputError(f"the Mininet network: {cause}")
+
+    builder = Builder()
+    for host in hosts:
+        builder.add_node(Host(host.name), blame)
+    for switch in switches:
+        given = {
+            name: switch.params[name] for name in ("slots", "aggregates") if name in switch.params
+        }
+        builder.add_node(Switch(switch.name, **given), blame)
+    for cable in cables:
+        a, b = (End(end.node.name, end.node.ports[end]) for end in (cable.intf1, cable.intf2))
+        rate_mbps = cable.intf1.params.get("bw")
+        builder.add_link(a, b, blame, rate_mbps and rate_mbps * 1e6)
+    return builder.build(blame)
