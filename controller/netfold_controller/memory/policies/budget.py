@@ -11,9 +11,14 @@ class Budget:
     def __init__(self, snapshot: Snapshot) -> None:
         self.free = dict(snapshot.capacity)
         self.slots = {group.id: 0 for group in snapshot.groups}
-        self._groups = snapshot.groups
+        self.groups = snapshot.groups
         self._reasons: dict[str, str] = {}
         self._floors: dict[str, int] = {}
+
+    @property
+    def spent(self) -> bool:
+        """Whether every switch is full."""
+        return not any(self.free.values())
 
     def most_for(self, group: Demand) -> int:
         """That it could hold, counting what it has been given."""
@@ -27,7 +32,7 @@ class Budget:
         its slots. The churn threshold never takes a group below a `firm` amount.
         """
         had = self.slots[group.id]
-        slots = min(int(slots), self.most_for(group))
+        slots = min(int(slots), self.most_for(group)) if slots > had else had
         if slots <= had or slots < group.min_slots:
             return had
         self._set(group, slots)
@@ -44,7 +49,7 @@ class Budget:
 
     def fill(self, groups: Iterable[Demand], most: Callable[[Demand], int], reason: str) -> None:
         """Weighted max-min: adds to all the groups at once, each until it has `most` or no room."""
-        limits = {group.id: most(group) for group in self._groups}
+        limits = {group.id: most(group) for group in self.groups}
         rising = [g for g in groups if self.slots[g.id] < min(limits[g.id], self.most_for(g))]
         while rising:
             weights = dict.fromkeys(self.free, 0.0)
@@ -65,13 +70,14 @@ class Budget:
 
     def spread_the_rest(self) -> None:
         """Idle memory helps nobody, and a longer window rides out more jitter."""
-        self.fill(self._groups, lambda group: group.max_slots, "nobody else needs these slots")
+        if not self.spent:
+            self.fill(self.groups, lambda group: group.max_slots, "nobody else needs these slots")
 
     def decision(self, threshold: float = 0, state: Any = None) -> Decision:
         """A group keeps what it has if that is within `threshold` of its new share, and fits."""
         near = [
             group
-            for group in self._groups
+            for group in self.groups
             if group.slots != self.slots[group.id]
             and abs(group.slots - self.slots[group.id]) <= threshold * group.slots
             and max(group.min_slots, self._floors.get(group.id, 0)) <= group.slots
@@ -79,7 +85,7 @@ class Budget:
         for group in sorted(near, key=lambda group: group.slots - self.slots[group.id]):
             if group.slots <= self.most_for(group):
                 self._set(group, group.slots)
-        for group in self._groups:
+        for group in self.groups:
             if not self.slots[group.id]:
                 self._reasons[group.id] = f"others come first, and it needs {group.min_slots} slots"
         return Decision(self.slots, self._reasons, state)

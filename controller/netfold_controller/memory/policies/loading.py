@@ -5,10 +5,13 @@ import operator
 import runpy
 from collections import Counter
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
+import yaml
+
 from netfold.errors import InputError, NetfoldError
-from netfold.files import Document, FileModel, read_yaml, suggestion
+from netfold.files import Document, FileModel, read_yaml, suggestion, write_file, write_json
 from netfold_controller.memory.policies.policy import Decision, Policy, Snapshot
 from netfold_controller.memory.policies.shares import Fair, Fcfs, Static
 from netfold_controller.memory.policies.speed import Deadline, Jct
@@ -38,7 +41,7 @@ class PolicyChoice(FileModel):
     def parse(cls, text: str) -> "PolicyChoice":
         """`fair`, `fair,threshold=0.1`, `module:Name`, `file.py:Name`, or a policy file."""
         if text.lower().endswith((".yaml", ".yml", ".json")) and "=" not in text:
-            return read_yaml(text).parse(cls)
+            return read_yaml(text).parse(cls)._anchored(Path(text).parent)
         name, *settings = (part.strip() for part in text.split(","))
         parameters = {}
         for setting in settings:
@@ -46,7 +49,23 @@ class PolicyChoice(FileModel):
             if not equals or key in parameters:
                 raise InputError(f"policy {text!r}: give each parameter once, as name=value")
             parameters[key] = value
-        return cls(name=name.lower() if name.lower() in BUILT_IN else name, parameters=parameters)
+        return cls(name=name, parameters=parameters)._anchored(Path())
+
+    def _anchored(self, folder: Path) -> "PolicyChoice":
+        """A name that means the same to the controller, whatever folder that runs in."""
+        source, _, attribute = self.name.rpartition(":")
+        name = self.name.lower() if self.name.lower() in BUILT_IN else self.name
+        if source.endswith(".py"):
+            name = f"{(folder / Path(source).expanduser()).absolute()}:{attribute}"
+        return self.model_copy(update={"name": name})
+
+    def write(self, path: Path) -> None:
+        """As JSON or YAML, by the name."""
+        data = self.model_dump(mode="json")
+        if path.suffix.lower() == ".json":
+            write_json(path, data)
+        else:
+            write_file(path, yaml.safe_dump(data, sort_keys=False))
 
     def load(self) -> Policy:
         """This runs a user's code, if the policy is theirs."""
@@ -58,6 +77,8 @@ def _find(name: str) -> type[Policy]:
         return BUILT_IN[name]
     installed = {entry.name: entry for entry in entry_points(group=ENTRY_POINTS)}
     source, colon, attribute = name.rpartition(":")
+    if name.endswith(".py"):
+        raise InputError(f"policy {name}: name the class too, as in {name}:MyPolicy")
     if not colon and name not in installed:
         hint = suggestion(name, [*BUILT_IN, *installed])
         raise InputError(f"there is no policy {name!r}; {hint} Your own is module:Name")
@@ -68,7 +89,7 @@ def _find(name: str) -> type[Policy]:
             found = runpy.run_path(source).get(attribute)
         else:
             found = getattr(importlib.import_module(source), attribute, None)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"policy {name}: cannot load it: {error!r}") from error
     if not (isinstance(found, type) and issubclass(found, Policy)) or found.__abstractmethods__:
         raise InputError(f"policy {name}: not a subclass of Policy with a `decide` method")

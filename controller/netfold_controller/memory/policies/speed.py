@@ -1,16 +1,55 @@
 """The policies that ask the completion-time model what a slot is worth to each job."""
 
 from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from operator import itemgetter
+from typing import NamedTuple
 
 from pydantic import Field
 
 from netfold import timing
 from netfold.units import format_duration
 from netfold_controller.memory.policies.budget import Budget
+from netfold_controller.memory.policies.lengths import TrackRecord
 from netfold_controller.memory.policies.policy import Decision, Demand, Policy, Snapshot
 from netfold_controller.memory.policies.shares import Threshold
 
 _PORTIONS = 3  # of a job's need, each ranked on its own, since each gains less than the last
+_NEW_S = 5.0  # in which a group has usually been measured
+
+
+class _Gains(NamedTuple):
+    """What slots do for a group."""
+
+    full_rate_slots: int
+    ring_step_s: float
+    best_step_s: float
+    # Each further portion: seconds saved in each second for each slot, and its first and last slot.
+    portions: tuple[tuple[float, int, int], ...]
+
+
+@lru_cache(maxsize=4096)
+def _gains(profile: timing.Profile, min_slots: int, max_slots: int) -> _Gains:
+    full = min(max_slots, max(min_slots, timing.full_rate_slots(profile)))
+    ring_s = before_s = timing.step_time_s(profile, 0)
+    portions, had = [], 0
+    for portion in range(1, _PORTIONS + 1):
+        slots = max(min_slots, full * portion // _PORTIONS)
+        if slots == had or not ring_s:
+            continue
+        after_s = timing.step_time_s(profile, slots)
+        if (worth := (ring_s / after_s - ring_s / before_s) / (slots - had)) > 1e-12:
+            portions.append((worth, had, slots))
+        had, before_s = slots, after_s
+    return _Gains(full, ring_s, before_s, tuple(portions))
+
+
+_Groups = list[tuple[Demand, _Gains]]
+
+
+def _with_gains(snapshot: Snapshot) -> _Groups:
+    return [(g, _gains(g.profile, g.min_slots, g.max_slots)) for g in snapshot.groups]
 
 
 class Jct(Policy):
@@ -26,41 +65,43 @@ class Jct(Policy):
 
     def decide(self, snapshot: Snapshot) -> Decision:
         budget = Budget(snapshot)
-        self._save_time(snapshot, budget)
+        self._save_time(_with_gains(snapshot), budget)
         return budget.decision(self.threshold)
 
-    def _save_time(self, snapshot: Snapshot, budget: Budget) -> None:
-        crowds = Counter(switch for group in snapshot.groups for switch in group.switches)
-        equal_shares = {switch: budget.free[switch] / crowd for switch, crowd in crowds.items()}
-        portions = []
-        for index, group in enumerate(snapshot.groups):
-            full = group.full_rate_slots
-            floor = self.floor * min(map(equal_shares.__getitem__, group.switches))
-            least = max(floor, group.min_slots) if self.floor else 0
-            budget.raise_to(
-                group, min(least, full), "the least share: others gain more from a slot"
-            )
-            portions += [(worth, index, slots) for worth, slots in self._portions(group, full)]
-        for _, index, slots in sorted(portions, key=lambda portion: -portion[0]):
-            budget.raise_to(snapshot.groups[index], slots, "its slots save the most time")
+    def _give_floor(self, takers: Iterable[tuple[Demand, _Gains]], budget: Budget) -> None:
+        if not self.floor:
+            return
+        crowds = Counter(switch for group in budget.groups for switch in group.switches)
+        floors = {name: self.floor * budget.free[name] / crowd for name, crowd in crowds.items()}
+        for group, gains in takers:
+            floor = max(group.min_slots, min(map(floors.__getitem__, group.switches)))
+            reason = "the least share: others gain more from a slot"
+            budget.raise_to(group, min(floor, gains.full_rate_slots), reason)
+
+    def _save_time(self, groups: _Groups, budget: Budget) -> None:
+        if budget.spent:
+            return
+        self._give_floor(groups, budget)
+        # Measurements wobble, so slots change hands only for a clear gain.
+        held = 1 + self.threshold
+        portions = [
+            (worth * group.weight * (held if 2 * group.slots >= first + last else 1), group, last)
+            for group, gains in groups
+            for worth, first, last in gains.portions
+        ]
+        for _, group, slots in sorted(portions, key=itemgetter(0), reverse=True):
+            budget.raise_to(group, slots, "its slots save the most time")
+            if budget.spent:
+                return
         budget.spread_the_rest()
 
-    def _portions(self, group: Demand, full: int) -> list[tuple[float, int]]:
-        """What each further portion is worth: seconds saved in each second, for each slot."""
-        portions, had = [], 0
-        ring_s = before_s = timing.step_time_s(group.profile, 0)
-        for portion in range(1, _PORTIONS + 1):
-            slots = max(group.min_slots, full * portion // _PORTIONS)
-            if slots == had or not ring_s:
-                continue
-            after_s = timing.step_time_s(group.profile, slots)
-            worth = group.weight * (ring_s / after_s - ring_s / before_s) / (slots - had)
-            # Measurements wobble, so slots change hands only for a clear gain.
-            held = group.slots >= (had + slots) / 2
-            if worth > 1e-12:
-                portions.append((worth * (1 + self.threshold * held), slots))
-            had, before_s = slots, after_s
-        return portions
+
+class _Need(NamedTuple):
+    group: Demand
+    left_s: float
+    slots: int  # past which the deadline is no likelier to be met
+    safe_slots: int  # the same, with the margin
+    chance: float  # that those slots turn a miss into a hit
 
 
 class Deadline(Jct):
@@ -72,33 +113,59 @@ class Deadline(Jct):
         le=0.5,
         description="Of the time left, kept in hand if there is memory for it.",
     )
+    doubt: float = Field(
+        default=0,
+        ge=0,
+        le=1,
+        description="By how much of its declared length a job may be longer or shorter.",
+    )
+    learn: bool = Field(
+        default=True, description="Raise the doubt to what the jobs that have ended show."
+    )
 
     def decide(self, snapshot: Snapshot) -> Decision:
-        budget = Budget(snapshot)
-        needs = [(self._slots_to_meet(group, 0), group) for group in snapshot.groups]
+        budget, groups = Budget(snapshot), _with_gains(snapshot)
+        if newcomers := [pair for pair in groups if pair[0].age_s < _NEW_S]:
+            self._give_floor(newcomers, budget)
+        record = (snapshot.state or TrackRecord()).after_departures(snapshot.groups)
+        doubt = max(self.doubt, record.doubt if self.learn else 0)
+        needs = [need for pair in groups if (need := self._need(*pair, doubt))]
         # The cheapest first, in slots times seconds, saves the most deadlines.
-        at_risk = [(slots, group) for slots, group in needs if slots]
-        at_risk.sort(key=lambda need: need[0] * (need[1].deadline_s or 0) / need[1].weight)
-        saved = [group for slots, group in at_risk if self._save(budget, group, slots)]
-        for group in saved + [group for slots, group in needs if slots == 0]:
-            padded = self._slots_to_meet(group, self.margin)
-            self._save(budget, group, group.full_rate_slots if padded is None else padded)
-        self._save_time(snapshot, budget)
-        return budget.decision(self.threshold)
+        needs.sort(key=lambda n: n.slots and n.slots * n.left_s / (n.chance * n.group.weight))
+        for need in [need for need in needs if _save(budget, need, need.slots)]:
+            _save(budget, need, need.safe_slots)
+        self._save_time(groups, budget)
+        return budget.decision(self.threshold, record.after_decision(snapshot.groups, budget.slots))
 
-    def _save(self, budget: Budget, group: Demand, slots: int) -> bool:
-        if not 0 < slots <= budget.most_for(group):
-            return False
-        due = format_duration(group.deadline_s or 0)
-        budget.raise_to(group, slots, f"it needs {slots} to meet its deadline, in {due}", firm=True)
-        return True
+    def _need(self, group: Demand, gains: _Gains, doubt: float) -> _Need | None:
+        """None if there is no deadline, or no hope of it, or no danger to it."""
+        left_s, steps = group.deadline_s, group.steps_left
+        if left_s is None or left_s <= 0 or steps is None or not gains.portions:
+            return None
+        # A wrong length is wrong by a share of the whole job, however little of it is left.
+        unsure = doubt * (steps + group.age_s / gains.ring_step_s)
+        fewest, most = max(0, steps - unsure), steps + unsure
+        on_ring, at_best = left_s / gains.ring_step_s, left_s / gains.best_step_s  # steps in time
+        if fewest > at_best or most <= on_ring * (1 - self.margin):
+            return None
 
-    def _slots_to_meet(self, group: Demand, margin: float) -> int | None:
-        """None if there is no deadline to meet, or if no number of slots would."""
-        if group.deadline_s is None or not group.steps_left:
-            return None
-        step_s = group.deadline_s * (1 - margin) / group.steps_left
-        slots = timing.slots_for_step_time(group.profile, step_s)
-        if slots is None or slots > group.max_slots:
-            return None
-        return slots and max(slots, group.min_slots)
+        def slots_for(time_s: float) -> int:
+            slots = timing.slots_for_step_time(group.profile, time_s / most)
+            slots = gains.full_rate_slots if slots is None else min(slots, gains.full_rate_slots)
+            return slots and max(slots, group.min_slots)
+
+        saved = min(most, at_best) - max(fewest, on_ring)
+        chance = max(saved / (most - fewest), 1e-9) if most > fewest else 1
+        return _Need(
+            group, left_s, slots_for(left_s), slots_for(left_s * (1 - self.margin)), chance
+        )
+
+
+def _save(budget: Budget, need: _Need, slots: int) -> bool:
+    """All of the slots or none, since a deadline is not half met."""
+    if slots > budget.most_for(need.group):
+        return False
+    if slots > budget.slots[need.group.id]:
+        reason = f"it needs {slots} to meet its deadline, in {format_duration(need.left_s)}"
+        budget.raise_to(need.group, slots, reason, firm=True)
+    return True
