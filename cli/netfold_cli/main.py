@@ -13,9 +13,11 @@ from netfold_cli.place import place
 from netfold_cli.plan import plan
 from netfold_cli.policy import policy
 from netfold_cli.profile import profile
+from netfold_cli.simulate import generate, simulate
 from netfold_cli.status import status
 from netfold_cli.switch import switch
 from netfold_cli.topology import topology
+from netfold_cli.tune import tune
 from netfold_cli.up import up
 
 app = typer.Typer(
@@ -29,6 +31,8 @@ for _command in (up, switch, controller, status, policy, demo):
     app.command()(_command)
 app.command()(lab)
 app.add_typer(bench, name="bench")
+for _command in (simulate, tune, generate):
+    app.command()(_command)
 app.command()(topology)
 app.command()(profile)
 app.command()(plan)

@@ -1,0 +1,159 @@
+"""The options that `netfold simulate` and `netfold tune` share: the trace and the scenario."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from netfold.errors import InputError
+from netfold_cli.printing import printable
+
+if TYPE_CHECKING:
+    from netfold_controller.simulator.study import Study
+
+MemoryText = Annotated[
+    str | None,
+    typer.Option(
+        "--memory",
+        metavar="SIZE",
+        help="Of each switch: 5MiB, 4096slots, or a percentage of what the running jobs need on"
+        " average.  [default: 50%, or the topology's]",
+    ),
+]
+
+
+def load_study(
+    trace: Annotated[Path, typer.Argument(help="A CSV, sacct's output, or `netfold history`'s.")],
+    link: Annotated[
+        str, typer.Option(metavar="RATE", help="Of each link that the topology gives no rate.")
+    ] = "25Gbit/s",
+    topology: Annotated[
+        str | None, typer.Option(help="Jobs queue for its devices: a file, or leaf-spine:8x16.")
+    ] = None,
+    round_trip: Annotated[
+        str, typer.Option(metavar="TIME", help="To the switch and back.")
+    ] = "100us",
+    reallocation_cost: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="That a job loses when its slots change."),
+    ] = None,
+    decide_every: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Between decisions, while no job comes or goes."),
+    ] = None,
+    length_error: Annotated[
+        str, typer.Option(metavar="SHARE", help="Each job declares a length this wrong, as in 30%.")
+    ] = "0",
+    model: Annotated[str, typer.Option(help="Of the jobs whose own is not known.")] = "resnet50",
+    draw_deadlines: Annotated[
+        bool, typer.Option("--draw-deadlines", help="For the jobs that have none.")
+    ] = False,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD=HEADING", help="Where the trace has a field. Repeat it."),
+    ] = None,
+    decimal: Annotated[
+        Literal["point", "comma"] | None, typer.Option(help="If the trace leaves it in doubt.")
+    ] = None,
+    dates: Annotated[
+        Literal["dmy", "mdy"] | None, typer.Option(help="If the trace leaves it in doubt.")
+    ] = None,
+) -> "Study":
+    from netfold.topology import load_topology
+    from netfold.units import parse_link_rate_bps
+    from netfold_controller.simulator.scenario import REALLOCATION_S, Scenario
+    from netfold_controller.simulator.study import Study
+    from netfold_controller.simulator.traces import load_trace
+    from netfold_controller.simulator.traces.columns import parse_mapping
+
+    scenario = Scenario(
+        link_bps=parse_link_rate_bps(link),
+        round_trip_s=_time_s("--round-trip", round_trip, 1e-7, 0.9),
+        topology=load_topology(topology) if topology else None,
+        reallocation_s=_time_s("--reallocation-cost", reallocation_cost or f"{REALLOCATION_S}s"),
+        decide_every_s=_time_s("--decide-every", decide_every, 0.1) if decide_every else None,
+        model=model,
+        draw_deadlines=draw_deadlines,
+        length_error=parse_share("--length-error", length_error),
+        seed=seed,
+    )
+    return Study(load_trace(trace, parse_mapping(column or ()), decimal, dates), scenario)
+
+
+def takes_study(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's first parameter, a Study, by the options of `load_study`."""
+    trace, *shared = inspect.signature(load_study).parameters.values()
+    _, *own = inspect.signature(command).parameters.values()
+    parameters = [trace, *own, *shared]
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        study = load_study(**{p.name: values.pop(p.name) for p in (trace, *shared)})
+        command(study, **values)
+
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return run
+
+
+def _time_s(option: str, text: str, least_s: float = 0, most_s: float = 1e9) -> float:
+    from netfold.units import format_duration, parse_duration_s
+
+    if not least_s <= (time_s := parse_duration_s(text)) <= most_s:
+        limits = f"{format_duration(least_s)} to {format_duration(most_s)}"
+        raise InputError(f"{option}: {text!r} is not from {limits}; a bare number is seconds")
+    return time_s
+
+
+def parse_share(option: str, text: str) -> float:
+    from pydantic import TypeAdapter
+
+    from netfold.files import Fraction
+
+    try:
+        if (share := TypeAdapter[float](Fraction).validate_python(text)) < 1:
+            return share
+    except ValueError:
+        pass
+    raise InputError(f"{option}: {text!r} is not a share below 100%; write it as 30% or 0.3")
+
+
+def check_outputs(trace: str, *paths: Path | None) -> None:
+    """Before a long run, not after it."""
+    taken = {Path(trace).resolve()}
+    for path in filter(None, paths):
+        if path.is_dir() or not path.parent.is_dir():
+            cause = "it is a folder" if path.is_dir() else "there is no such folder"
+            raise InputError(f"{path}: cannot write it: {cause}")
+        if path.resolve() in taken:
+            raise InputError(f"{path}: that is the trace, or another output; choose another name")
+        taken.add(path.resolve())
+
+
+def say(text: str) -> None:
+    """Progress goes to stderr, apart from the results."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_notes(notes: list[str]) -> None:
+    print()
+    for note in notes:
+        print(printable(f"note: {note}"))
+
+
+@contextmanager
+def progress_bar(total: int) -> Iterator[Callable[[], None]]:
+    """Gives the function that advances it. It shows on a terminal only."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("simulating", total=total)
+        yield lambda: bar.advance(task)

@@ -1,0 +1,232 @@
+"""`netfold tune`: a policy's best parameters for a trace, or the least memory for a target."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from netfold.errors import InputError
+from netfold_cli.printing import JsonFlag, print_json, print_table, printable
+from netfold_cli.simulation_options import (
+    MemoryText,
+    check_outputs,
+    parse_share,
+    print_notes,
+    say,
+    takes_study,
+)
+
+if TYPE_CHECKING:
+    from netfold_controller.memory.policies.loading import PolicyChoice
+    from netfold_controller.simulator.results.comparison import Point
+    from netfold_controller.simulator.results.metrics import Metrics
+    from netfold_controller.simulator.study import Study
+    from netfold_controller.simulator.tuning.search import Judged, Search
+
+
+@takes_study
+def tune(
+    study: "Study",
+    policy: Annotated[
+        str, typer.Option(help="As `netfold up` takes it. A parameter that is given stays fixed.")
+    ] = "deadline",
+    objectives: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--objective",
+            metavar="FIGURE",
+            help="A key of `netfold simulate --json`. Give two for their front."
+            "  [default: avoidable_misses, or mean_jct_s if there are none]",
+        ),
+    ] = None,
+    trials: Annotated[int, typer.Option(min=1, max=10_000, help="In all, if resumed.")] = 30,
+    holdout: Annotated[
+        str, typer.Option(metavar="SHARE", help="Of the jobs, the last, to judge the winner on.")
+    ] = "30%",
+    pick: Annotated[
+        int | None, typer.Option(min=1, help="The point of the front to write.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The policy file to write.  [default: tuned.yaml]")
+    ] = None,
+    memory: MemoryText = None,
+    targets: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--target",
+            metavar="FIGURE=MOST",
+            help="Find the least memory that meets it, instead: avoidable_misses=10, mean_jct=2h,"
+            " or mean_jct=80% of the ring's. Repeat it.",
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Search a policy's parameters on a trace, or the least memory that meets a target."""
+    from netfold_controller.simulator.scenario import Memory
+    from netfold_controller.simulator.study import parse_contender
+
+    choice = parse_contender(policy)
+    if targets:
+        if objectives or pick or out or memory:
+            raise InputError(
+                "--target finds the memory for a policy as it is, so it takes no --objective,"
+                " --pick, --out or --memory. Tune first, and then give --policy tuned.yaml"
+            )
+        _size_memory(study, choice, targets, as_json)
+        return
+
+    from netfold_controller.simulator.tuning.search import Search
+
+    out = out or Path("tuned.yaml")
+    if out.suffix.lower() not in (".yaml", ".yml", ".json"):
+        raise InputError(f"{out}: a policy file's name ends in .yaml or .json")
+    check_outputs(study.trace.source, out)
+    size = None if memory is None else Memory.parse(memory)
+    search = Search(
+        study, choice, size, _aims(study, objectives), parse_share("--holdout", holdout)
+    )
+    _run_trials(search, trials)
+    start = search.judge(search.journal.trials[0])
+    front = [search.judge(trial) for trial in search.front(trials)]
+    if pick and pick > len(front):
+        raise InputError(f"--pick: the front's points are numbered 1 to {len(front)}")
+    winner = front[pick - 1 if pick else search.balance(front)]
+    winner.choice.write(out)
+    _report(study, search, start, front, winner, out, as_json)
+
+
+def _aims(study: "Study", objectives: list[str] | None) -> list[str]:
+    from netfold_controller.simulator.tuning.objectives import parse_objective
+
+    aims = list(dict.fromkeys(map(parse_objective, objectives or ())))
+    can_save_deadlines = study.ring_metrics.avoidable_misses > 0
+    if len(aims) > 2:
+        raise InputError("--objective: give one, or two for their front")
+    if not can_save_deadlines and any(aim.endswith("misses") for aim in aims):
+        raise InputError(
+            f"{study.trace.source}: has no deadline that memory could save;"
+            " choose another --objective, or give --draw-deadlines"
+        )
+    return aims or ["avoidable_misses" if can_save_deadlines else "mean_jct_s"]
+
+
+def _figures(metrics: "Metrics", names: "list[str]") -> str:
+    return ", ".join(f"{name} {getattr(metrics, name):g}" for name in names)
+
+
+def _settings(parameters: dict[str, Any]) -> str:
+    return ",".join(f"{name}={value}" for name, value in parameters.items())
+
+
+def _run_trials(search: "Search", trials: int) -> None:
+    from netfold.processes import exit_on_signals
+
+    exit_on_signals()
+    aims, done = list(search.objectives), search.journal.trials
+    if done:
+        say(f"resuming after {len(done)} trials, from {search.journal.path}")
+    try:
+        for trial in search.run(trials):
+            outcome = _figures(trial.metrics, aims) if trial.metrics else trial.failure
+            best = " (best so far)" if any(trial is t for t in search.front(trials)) else ""
+            say(f"trial {len(done)}/{trials}: {_settings(trial.parameters)}: {outcome}{best}")
+    except KeyboardInterrupt:
+        say(f"stopped after {len(done)} trials; the same command resumes")
+        raise typer.Exit(130) from None
+
+
+def _report(
+    study: "Study",
+    search: "Search",
+    start: "Judged",
+    front: "list[Judged]",
+    winner: "Judged",
+    out: Path,
+    as_json: bool,
+) -> None:
+    from netfold_controller.simulator.results.comparison import (
+        COLUMNS,
+        VERSION,
+        cells,
+        describe_network,
+        memory_json,
+    )
+
+    verdict, notes = search.verdict(start, winner), study.notes(search.capacity)
+    if as_json:
+
+        def described(point: "Judged") -> dict[str, Any]:
+            parts = {"searched": asdict(point.earlier), "held_out": asdict(point.later)}
+            return {"parameters": point.choice.parameters} | parts
+
+        print_json(
+            {
+                "version": VERSION,
+                "policy": winner.choice.name,
+                "objectives": search.objectives,
+                "memory": memory_json(search.earlier, search.capacity),
+                "start": described(start),
+                "front": [described(point) for point in front],
+                "winner": described(winner),
+                "verdict": verdict,
+                "file": str(out),
+                "notes": notes,
+            }
+        )
+        return
+    names = ["winner"] if len(front) == 1 else [f"point {n}" for n in range(1, len(front) + 1)]
+    points = dict(zip(["start", *names], [start, *front], strict=True))
+    print(describe_network(search.earlier, search.capacity))
+    print(f"\nSearched on the first {start.earlier.jobs:,} jobs of three or more workers:")
+    print_table(["", *COLUMNS], ([n, *cells(p.earlier, search.earlier)] for n, p in points.items()))
+    print(f"\nJudged on the last {start.later.jobs:,}, which the search never saw:")
+    print_table(["", *COLUMNS], ([n, *cells(p.later, search.later)] for n, p in points.items()))
+    print()
+    print_table(
+        ["", "parameters"], ([n, _settings(p.choice.parameters)] for n, p in points.items())
+    )
+    print_notes(notes)
+    chosen = "The winner" if len(front) == 1 else f"Point {front.index(winner) + 1}"
+    relation = {"same": "the same as", "mixed": "a trade against"}.get(verdict, f"{verdict} than")
+    print(f"\n{chosen} is {relation} the start, on the jobs that the search never saw.")
+    print(printable(f"It is in {out}. `netfold policy {out}` puts it to work."))
+
+
+def _size_memory(study: "Study", choice: "PolicyChoice", texts: list[str], as_json: bool) -> None:
+    from netfold_controller.simulator.results.comparison import (
+        COLUMNS,
+        VERSION,
+        cells,
+        describe_trace,
+        memory_json,
+    )
+    from netfold_controller.simulator.scenario import Memory, format_slots
+    from netfold_controller.simulator.tuning.objectives import Target
+    from netfold_controller.simulator.tuning.sizing import least_memory
+
+    targets = [Target.parse(text) for text in texts]
+
+    def show(point: "Point", is_enough: bool) -> None:
+        figures = _figures(point.metrics, [target.figure for target in targets])
+        say(f"{format_slots(point.slots)}: {figures}: {'enough' if is_enough else 'too little'}")
+
+    enough, too_little = least_memory(study, choice, targets, show)
+    capacity = study.capacity(Memory(enough.slots))
+    points = {"enough": enough} | ({"too_little": too_little} if too_little else {})
+    if as_json:
+        print_json(
+            {"version": VERSION, "policy": choice.name, "memory": memory_json(study, capacity)}
+            | {name: {"slots": slots, **asdict(at)} for name, (slots, at) in points.items()}
+            | {"notes": study.notes(capacity)}
+        )
+        return
+    print(describe_trace(study))
+    share = f"{enough.slots / study.need_slots:.0%} of the mean need"
+    print(printable(f"{choice.name} needs {format_slots(enough.slots)} a switch, {share}."), "\n")
+    rows = (
+        [name.replace("_", " "), f"{slots:,}", *cells(at, study)]
+        for name, (slots, at) in points.items()
+    )
+    print_table(["", ">slots", *COLUMNS], rows)
+    print_notes(study.notes(capacity))

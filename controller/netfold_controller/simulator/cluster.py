@@ -1,0 +1,115 @@
+"""Where simulated jobs run, as the live controller's queue and choice of trees would have it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from ipaddress import IPv4Address
+from typing import NamedTuple
+
+from netfold.timing import SLOT_BYTES
+from netfold.topology import topology_to_json
+from netfold_controller.jobs.placement import Site
+from netfold_controller.jobs.queue import Queue, Request
+from netfold_controller.memory.groups import Group
+from netfold_controller.memory.policies import Demand
+from netfold_controller.memory.reports import Needs, Progress, RankAddress, Registration
+from netfold_controller.memory.trees import Tree, choose_tree
+from netfold_controller.network import HostAccess, Network, SwitchAccess
+from netfold_controller.simulator.scenario import Scenario
+from netfold_controller.simulator.traces.trace import TraceJob
+from netfold_controller.simulator.workload import Job
+from netfold_controller.switches.program import Program
+
+_NOWHERE = IPv4Address(0)  # nothing is ever sent
+
+
+class Views(NamedTuple):
+    """A group as the controller sees it."""
+
+    unmeasured: Demand
+    measured: Demand
+    refusal: str  # why no switch can sum for it
+
+
+class Cluster:
+    def __init__(self, scenario: Scenario) -> None:
+        shape = scenario.topology
+        self._round_trip_s = scenario.round_trip_s
+        self._limits = Program.shipped().limits
+        self.site = Site.from_topology(shape) if shape else None
+        self.switches = [s.name for s in shape.switches if s.aggregates] if shape else ["s1"]
+        addresses = {h.name: _NOWHERE + n for n, h in enumerate(shape.hosts if shape else (), 1)}
+        self._members = {
+            name: RankAddress(host=address, port=1)
+            for name, address in (addresses or {"": _NOWHERE}).items()
+        }
+        access = SwitchAccess(address=_NOWHERE, udp_port=1, p4runtime="")
+        self._network = Network(
+            switches=dict.fromkeys(self.switches, access),
+            hosts={name: HostAccess(address=address) for name, address in addresses.items()},
+            topology=topology_to_json(shape) if shape else None,
+            link_rate=scenario.link_bps,
+        )
+        self._trees: dict[tuple[str, ...], Tree] = {}
+
+    @property
+    def most_slots(self) -> int:
+        """That the shipped P4 program holds."""
+        return self._limits.slots
+
+    def new_queue(self) -> "Queue | _NoQueue":
+        return Queue(self.site) if self.site else _NoQueue()
+
+    def holds(self, job: TraceJob) -> bool:
+        return not self.site or job.workers <= sum(m.seats for m in self.site.hosts.values())
+
+    def views(self, group_id: str, job: Job, hosts: tuple[str, ...]) -> Views:
+        traced = job.traced
+        registration = Registration.model_construct(  # a job of one worker would be refused
+            job=traced.name,
+            members=tuple(map(self._members.__getitem__, hosts)),
+            block_bytes=SLOT_BYTES,
+            needs=Needs(
+                weight=traced.weight, min_slots=traced.min_slots, max_slots=traced.max_slots
+            ),
+        )
+        if len(hosts) == 1:
+            self._trees[hosts] = Tree({}, hosts, [0], self._network.link_bps)
+        elif hosts not in self._trees:
+            self._trees[hosts] = choose_tree(registration, self._network, self._limits)
+        group = Group(group_id, registration, self._trees[hosts], arrived_at=0, heard_at=0)
+        unmeasured = group.demand(0)
+        group.progress = Progress(step_bytes=job.step_bytes, compute_s=job.compute_s)
+        group.round_trip_s = traced.round_trip_s or self._round_trip_s
+        measured = group.demand(0)
+        if measured.min_slots > measured.max_slots:
+            return Views(unmeasured, replace(measured, switches=()), "it allows too few slots")
+        return Views(unmeasured, measured, group.tree.refusal)
+
+
+def request_of(group_id: str, job: TraceJob) -> Request:
+    return Request(
+        group_id,
+        job.tenant,
+        job.workers,
+        priority=job.priority,
+        submitted_at=job.submit_s,
+        time_limit_s=job.time_limit_s or math.inf,
+    )
+
+
+class _NoQueue:
+    """There are hosts for everyone."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[str, Request] = {}
+
+    def add(self, request: Request) -> None:
+        self.waiting[request.id] = request
+
+    def remove(self, job_id: str, now_at: float) -> None:
+        pass
+
+    def schedule(self, now_at: float, free_slots: Mapping[str, int]) -> dict[str, tuple[str, ...]]:
+        starting, self.waiting = self.waiting, {}
+        return {job_id: ("",) * request.workers for job_id, request in starting.items()}

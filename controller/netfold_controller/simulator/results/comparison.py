@@ -1,0 +1,168 @@
+"""Several policies on one study, as a table, as JSON and as rows of jobs."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from netfold.timing import SLOT_BYTES
+from netfold.units import format_duration, format_rate
+from netfold_controller.memory.policies.loading import PolicyChoice
+from netfold_controller.simulator.results.metrics import Metrics
+from netfold_controller.simulator.scenario import Memory, format_slots
+from netfold_controller.simulator.study import Result, Study
+from netfold_controller.simulator.workload import count_of
+
+VERSION = 1
+COLUMNS = (
+    ">mean JCT",
+    ">of ring",
+    ">p95 JCT",
+    ">misses",
+    ">avoidable",
+    ">utilization",
+    ">fairness",
+    ">reallocations",
+)
+
+
+class Point(NamedTuple):
+    slots: int
+    metrics: Metrics
+
+
+@dataclass(frozen=True)
+class Comparison:
+    study: Study
+    capacity: dict[str, int]
+    results: dict[str, Result]  # by the name that the user gave
+    curves: dict[str, list[Point]]
+
+    def summary(self) -> list[str]:
+        return [describe_trace(self.study), describe_network(self.study, self.capacity)]
+
+    def rows(self) -> list[list[object]]:
+        return [[name, *cells(r.metrics, self.study)] for name, r in self.results.items()]
+
+    def curve_rows(self) -> list[list[object]]:
+        return [
+            [name, f"{slots:,}", f"{slots / self.study.need_slots:.0%}", *cells(at, self.study)]
+            for name, points in self.curves.items()
+            for slots, at in points
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        study, scenario = self.study, self.study.scenario
+        return {
+            "version": VERSION,
+            "trace": {
+                "form": study.trace.form,
+                "jobs": len(study.jobs),
+                "left_out": study.left_out,
+            },
+            "scenario": {
+                "link_bps": scenario.link_bps,
+                "round_trip_s": scenario.round_trip_s,
+                "reallocation_s": scenario.reallocation_s,
+                "length_error": scenario.length_error,
+                "seed": scenario.seed,
+                "queueing": scenario.topology is not None,
+            },
+            "memory": memory_json(study, self.capacity),
+            "notes": study.notes(self.capacity),
+            "policies": {
+                name: asdict(result.metrics) | {"parameters": result.choice.parameters}
+                for name, result in self.results.items()
+            },
+            "curves": {
+                name: [{"slots": slots, **asdict(metrics)} for slots, metrics in points]
+                for name, points in self.curves.items()
+            },
+        }
+
+    def job_rows(self) -> Iterator[dict[str, object]]:
+        for index, job in enumerate(self.study.jobs):
+            row: dict[str, object] = {
+                "job": job.traced.name,
+                "workers": job.traced.workers,
+                "submit_s": job.traced.submit_s,
+                "deadline_s": round(job.deadline_at, 6) if job.deadline_at < math.inf else None,
+            }
+            for name, result in self.results.items():
+                outcome = result.run.outcomes[index]
+                row |= {
+                    f"{name}.wait_s": round(outcome.start_s - job.traced.submit_s, 6),
+                    f"{name}.jct_s": round(outcome.jct_s, 6),
+                    f"{name}.missed": int(outcome.missed),
+                    f"{name}.reallocations": outcome.reallocations,
+                }
+            yield row
+
+
+def compare(
+    study: Study,
+    choices: Mapping[str, PolicyChoice],
+    memory: Memory | None,
+    sweep: Sequence[Memory] = (),
+    after_run: Callable[[], object] = lambda: None,
+) -> Comparison:
+    """`after_run` is called once for each policy, and again for each of its sizes."""
+    capacity = study.capacity(memory)
+    sizes = {max(size.values()): size for size in map(study.capacity, sweep)}
+    results, curves = {}, {}
+    for name, choice in choices.items():
+        results[name] = result = study.simulate(choice, capacity)
+        after_run()
+        points = []
+        for slots, size in sorted(sizes.items()):
+            at_size = result if size == capacity else study.simulate(choice, size)
+            points.append(Point(slots, at_size.metrics))
+            after_run()
+        if points:
+            curves[name] = points
+    return Comparison(study, capacity, results, curves)
+
+
+def cells(metrics: Metrics, study: Study) -> list[object]:
+    return [
+        format_duration(metrics.mean_jct_s),
+        f"{metrics.mean_jct_s / study.ring_metrics.mean_jct_s:.3f}",
+        format_duration(metrics.p95_jct_s),
+        metrics.deadline_misses,
+        metrics.avoidable_misses,
+        f"{metrics.utilization:.0%}",
+        f"{metrics.fairness:.3f}",
+        metrics.reallocations,
+    ]
+
+
+def describe_trace(study: Study) -> str:
+    span = format_duration(max(outcome.finish_s for outcome in study.ring.outcomes))
+    return (
+        f"Simulated {count_of(len(study.jobs), 'job')} over {span}. The figures are of the"
+        f" {study.ring_metrics.jobs:,} with three or more workers."
+    )
+
+
+def describe_network(study: Study, capacity: Mapping[str, int]) -> str:
+    scenario, slots = study.scenario, max(capacity.values())
+    where = f"One switch with {format_rate(scenario.link_bps)} links, and no queue for hosts"
+    if shape := scenario.topology:
+        devices = sum(len(host.devices) for host in shape.hosts)
+        where = f"Jobs queue for {count_of(devices, 'device')}"
+    each = "" if len(capacity) == 1 else f" on each of {len(capacity)} switches"
+    at_most = "up to " if len(set(capacity.values())) > 1 else ""
+    return (
+        f"{where}. Memory: {at_most}{format_slots(slots)}{each},"
+        f" {slots / study.need_slots:.0%} of the mean need."
+    )
+
+
+def memory_json(study: Study, capacity: Mapping[str, int]) -> dict[str, Any]:
+    slots = max(capacity.values())
+    return {
+        "slots": slots,
+        "bytes": slots * SLOT_BYTES,
+        "mean_need_slots": round(study.need_slots, 3),
+        "switches": dict(capacity),
+    }

@@ -1,0 +1,158 @@
+"""A comparison as one HTML page."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from netfold import charts
+from netfold.pages import Page
+from netfold.timing import SLOT_BYTES
+from netfold_controller.simulator.contenders import REFERENCES
+from netfold_controller.simulator.engine import Run
+from netfold_controller.simulator.results.comparison import COLUMNS, Comparison
+
+_POINTS = 300  # of a line, however many jobs there are
+_MIB_A_SLOT = SLOT_BYTES / 2**20
+_REFERENCE_LOOKS = {
+    "ring": ("#999999", "--"),
+    "shared": ("#999999", ":"),
+    "unlimited": ("#000000", "--"),
+}
+
+
+def render_page(comparison: Comparison) -> str:
+    page = Page(f"Memory policies on {Path(comparison.study.trace.source).name}")
+    page.paragraph(" ".join(comparison.summary()))
+    page.table(["policy", *COLUMNS], comparison.rows())
+    page.paragraph(
+        "JCT is the time from submission to completion. A miss is avoidable if the job meets its"
+        " deadline with unlimited memory. Utilization is the share of memory that speeds a job up."
+        " Fairness is Jain's index of the jobs' speed-ups.",
+        "note",
+    )
+
+    def section(
+        title: str, draw: Callable[[Figure, Comparison], None], height_in: float, caption: str
+    ) -> None:
+        page.heading(title)
+        with charts.figure(9.5, height_in) as chart:
+            draw(chart, comparison)
+            page.figure(charts.render(chart), caption)
+
+    rows = len(comparison.results)
+    caption = (
+        "The share of jobs that are done within a time, and within a share of the ring's time."
+    )
+    section("Completion times", _draw_times, 3.4, caption)
+    if any(result.metrics.deadline_misses for result in comparison.results.values()):
+        caption = "The pale part is missed with unlimited memory too."
+        section("Missed deadlines", _draw_misses, 0.9 + 0.28 * rows, caption)
+    caption = (
+        "Memory that speeds jobs up, averaged over short spans and summed over the switches."
+        " The line is the memory that there is."
+    )
+    section("Memory over time", _draw_memory, 0.7 + 0.85 * rows, caption)
+    if comparison.curves:
+        section("Against the size of memory", _draw_curves, 3.4, "Each point is a whole run.")
+        page.table(["policy", ">slots", ">of need", *COLUMNS], comparison.curve_rows())
+    page.heading("What was left out or filled in")
+    for note in comparison.study.notes(comparison.capacity) or ["Nothing."]:
+        page.paragraph(note)
+    return page.html()
+
+
+def _looks(comparison: Comparison) -> dict[str, dict[str, Any]]:
+    """Policies have colours, and references have broken lines."""
+    policies = [name for name in comparison.results if name not in REFERENCES]
+    looks = {
+        name: (charts.look(n)["color"], "-") for n, name in enumerate(policies)
+    } | _REFERENCE_LOOKS
+    return {name: {"color": looks[name][0], "ls": looks[name][1]} for name in comparison.results}
+
+
+def _legend(chart: Figure, axes: Axes, comparison: Comparison) -> None:
+    chart.legend(axes.get_lines(), map(_short, comparison.results), loc="outside right upper")
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 28 else f"…{name[-27:]}"
+
+
+def _time_unit(longest_s: float) -> tuple[int, str]:
+    units = ((86400, "days"), (3600, "hours"), (60, "minutes"))
+    return next((unit for unit in units if longest_s > 4 * unit[0]), (1, "seconds"))
+
+
+def _draw_times(chart: Figure, comparison: Comparison) -> None:
+    times, ratios = chart.subplots(1, 2, sharey=True)
+    shares = np.linspace(0, 1, _POINTS)
+
+    def jcts_s(run: Run) -> np.ndarray:
+        return np.array([outcome.jct_s for outcome in run.outcomes if outcome.job.counts])
+
+    ring_s = jcts_s(comparison.study.ring)
+    unit_s, unit = _time_unit(float(np.median(ring_s)) * 4)
+    for name, look in _looks(comparison).items():
+        own_s = jcts_s(comparison.results[name].run)
+        for axes, values in ((times, own_s / unit_s), (ratios, own_s / ring_s)):
+            axes.plot(np.quantile(values, shares, method="inverted_cdf"), shares, **look)
+    times.set(xscale="log", xlabel=f"completion time, {unit}", ylabel="jobs")
+    times.xaxis.set_major_formatter("{x:g}")  # the default is mathematical text, which is off
+    times.xaxis.set_minor_formatter("" if ring_s.max() > 20 * ring_s.min() else "{x:g}")
+    times.yaxis.set_major_formatter(PercentFormatter(1))
+    ratios.set(xlabel="completion time ÷ the same job's on the ring")
+    _legend(chart, times, comparison)
+
+
+def _draw_misses(chart: Figure, comparison: Comparison) -> None:
+    axes = chart.subplots()
+    for row, (name, look) in enumerate(_looks(comparison).items()):
+        metrics = comparison.results[name].metrics
+        whole = axes.barh(row, metrics.deadline_misses, color=look["color"], alpha=0.25)
+        axes.barh(row, metrics.avoidable_misses, color=look["color"])
+        label = f"{metrics.avoidable_misses:,} avoidable, of {metrics.deadline_misses:,}"
+        axes.bar_label(whole, [label], padding=4)
+    axes.set_yticks(range(len(comparison.results)), map(_short, comparison.results))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="jobs")
+    axes.margins(x=0.25)
+    axes.invert_yaxis()
+    axes.grid(visible=False, axis="y")
+
+
+def _draw_memory(chart: Figure, comparison: Comparison) -> None:
+    looks = _looks(comparison)
+    shown = [name for name in looks if name != "ring"] or ["ring"]
+    end_s = max(outcome.finish_s for outcome in comparison.study.ring.outcomes)
+    edges_s, (unit_s, unit) = np.linspace(0, end_s, _POINTS + 1), _time_unit(end_s)
+    capacity_mib = sum(comparison.capacity.values()) * _MIB_A_SLOT
+    panels = chart.subplots(len(shown), sharex=True, squeeze=False)[:, 0]
+    for name, axes in zip(shown, panels, strict=True):
+        history = comparison.results[name].run.slots_in_use
+        times_s, slots = np.array([*history, (max(end_s, history[-1][0]), 0)]).T
+        area = np.concatenate([[0], np.cumsum(slots[:-1] * np.diff(times_s))])
+        means = np.diff(np.interp(edges_s, times_s, area)) / np.diff(edges_s)
+        axes.stairs(means * _MIB_A_SLOT, edges_s / unit_s, fill=True, color=looks[name]["color"])
+        axes.axhline(capacity_mib, color="#D55E00", linewidth=0.8)
+        axes.set(title=_short(name), ylabel="MiB", xlim=(0, end_s / unit_s))
+        axes.set_ylim(0, 1.1 * max(capacity_mib, means.max() * _MIB_A_SLOT, _MIB_A_SLOT))
+    panels[-1].set(xlabel=unit)
+
+
+def _draw_curves(chart: Figure, comparison: Comparison) -> None:
+    times, misses = chart.subplots(1, 2)
+    ring_s = comparison.study.ring_metrics.mean_jct_s
+    for name, look in _looks(comparison).items():
+        points = comparison.curves[name]
+        sizes_mib = [point.slots * _MIB_A_SLOT for point in points]
+        times.plot(sizes_mib, [p.metrics.mean_jct_s / ring_s for p in points], marker="o", **look)
+        misses.plot(sizes_mib, [p.metrics.avoidable_misses for p in points], marker="o", **look)
+    times.set(xlabel="memory of a switch, MiB", ylabel="mean completion time ÷ the ring's")
+    misses.set(xlabel="memory of a switch, MiB", ylabel="avoidable misses")
+    misses.yaxis.set_major_locator(MaxNLocator(integer=True))
+    _legend(chart, times, comparison)

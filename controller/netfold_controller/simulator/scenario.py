@@ -1,0 +1,61 @@
+"""Everything about a simulation that is neither in the trace nor in the policy."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from netfold.errors import InputError
+from netfold.timing import SLOT_BYTES
+from netfold.topology import Topology
+from netfold.units import format_size, parse_size_bytes
+
+REALLOCATION_S = 0.02  # docs/simulator.md says how this was measured
+_MOST_SLOTS = 10**9
+_LEAST_BARE_BYTES = 2**16  # a smaller number with no unit may well mean slots
+
+
+@dataclass(frozen=True)
+class Scenario:
+    link_bps: float = 25e9  # where the topology gives none
+    round_trip_s: float = 100e-6  # where the trace gives none
+    topology: Topology | None = None  # without one, there is one switch and no job waits
+    reallocation_s: float = REALLOCATION_S  # that a job loses when its slots change
+    decide_every_s: float | None = None  # by default, as the running jobs' lengths call for
+    model: str = "resnet50"  # of a job whose own is not known
+    draw_deadlines: bool = False
+    length_error: float = 0  # of the step count that each job declares, up or down
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Of each switch: a number of slots, or a share of what the jobs need on average."""
+
+    slots: int | None = None
+    share: float = 0.5
+
+    @classmethod
+    def parse(cls, text: str) -> "Memory":
+        forms = "write it as 50%, 4096slots or 5MiB"
+        if match := re.fullmatch(r"\s*(\d{1,6}(?:\.\d*)?|\.\d+)\s*%\s*", text):
+            return cls(share=float(match[1]) / 100)
+        if match := re.fullmatch(r"\s*(\d{1,30})\s*slots?\s*", text, re.IGNORECASE):
+            slots = int(match[1])
+        else:
+            try:
+                size_bytes = parse_size_bytes(text)
+            except InputError:
+                raise InputError(f"{text!r} is not an amount of memory; {forms}") from None
+            if text.strip()[-1].isdigit() and float(text) and size_bytes < _LEAST_BARE_BYTES:
+                raise InputError(f"memory {text!r} could be bytes, slots or a share; {forms}")
+            slots = size_bytes // SLOT_BYTES
+        if slots > _MOST_SLOTS:
+            raise InputError(f"memory {text!r} is more than the limit of {_MOST_SLOTS:,} slots")
+        return cls(slots)
+
+    def slots_of(self, need_slots: float) -> int:
+        return math.floor(self.share * need_slots + 0.5) if self.slots is None else self.slots
+
+
+def format_slots(slots: int) -> str:
+    return f"{slots:,} slots ({format_size(slots * SLOT_BYTES)})"

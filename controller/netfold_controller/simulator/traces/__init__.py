@@ -1,0 +1,38 @@
+"""Traces of jobs. Their forms are told apart by their content."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from netfold.errors import InputError
+from netfold.files import read_text
+from netfold_controller.simulator.traces.columns import find_columns
+from netfold_controller.simulator.traces.headed import read_headed
+from netfold_controller.simulator.traces.notation import DateOrder, DecimalMark
+from netfold_controller.simulator.traces.philly import is_philly, read_philly
+from netfold_controller.simulator.traces.table import best_table
+from netfold_controller.simulator.traces.trace import Trace, TraceJob
+
+__all__ = ["Trace", "TraceJob", "load_trace"]
+
+
+def load_trace(
+    path: str | Path,
+    columns: Mapping[str, str] | None = None,
+    decimal: DecimalMark | None = None,
+    date_order: DateOrder | None = None,
+) -> Trace:
+    """`columns` gives the heading for a field. Raises InputError, with the row and the column."""
+    text, mapping = read_text(path), columns or {}
+
+    def score(cells: Sequence[str]) -> float:
+        """A header names the most fields. Failing that, it has the most cells."""
+        if is_philly(cells):
+            return 2
+        filled = sum(map(bool, cells))
+        return (len(find_columns(cells, mapping)) if filled > 2 else 0) + filled / (filled + 1)
+
+    if not (table := best_table(text, str(path), score)):
+        raise InputError(f"{path}: the file is empty, or has no table in its first 100 lines")
+    if is_philly(table.first.cells):
+        return read_philly(table, decimal)
+    return read_headed(table, mapping, decimal, date_order)

@@ -1,0 +1,95 @@
+"""Which column holds what, by its heading or by the user's mapping."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from netfold.errors import InputError
+from netfold.files import suggestion
+
+# Each field's headings, best first, without case, spaces or punctuation.
+HEADINGS = {
+    "job": "jobid job id jobidraw name jobname",
+    "submit": "submit submissiontime submittime submitted submittedat submission arrival"
+    " arrivaltime",
+    "workers": "workers numgpu numgpus gpus gpu ngpus gpucount gpunum ranks",
+    "tres": "alloctres reqtres allocgres reqgres",
+    "duration": "duration elapsedraw elapsed runtime",
+    "start": "start starttime started startedat",
+    "end": "end endtime finished finishedat finishtime",
+    "deadline": "deadline deadlineat",
+    "deadline_after": "deadlineafter",
+    "model": "model modelname",
+    "batch": "batch batchsize globalbatchsize",
+    "steps": "steps numiteration numiterations iterations totalsteps",
+    "step_bytes": "stepbytes gradientbytes",
+    "compute": "compute computetime",
+    "round_trip": "roundtrip",
+    "weight": "weight",
+    "min_slots": "minslots",
+    "max_slots": "maxslots",
+    "tenant": "tenant account user",
+    "priority": "priority",
+    "time_limit": "timelimit",
+    "state": "state",
+}
+_UNITS_S = {
+    word: unit_s
+    for words, unit_s in {
+        "us": 1e-6,
+        "ms milliseconds": 1e-3,
+        "s sec secs seconds utc": 1,
+        "m min mins minutes": 60,
+        "h hr hrs hours": 3600,
+        "d days": 86400,
+    }.items()
+    for word in words.split()
+}
+
+
+class Column(NamedTuple):
+    place: int
+    heading: str
+    unit_s: float  # of its bare numbers, if they are times: `Runtime (min)` is in minutes
+
+
+def parse_mapping(settings: Sequence[str]) -> dict[str, str]:
+    """From `workers=GPU count`, and the like."""
+    mapping = {}
+    for setting in settings:
+        field, equals, heading = (part.strip() for part in setting.partition("="))
+        field = field.lower()
+        if not (equals and heading) or field in mapping:
+            raise InputError(f"--column {setting!r}: give each field once, as in workers=GPUs")
+        if field not in HEADINGS:
+            raise InputError(
+                f"--column: there is no field {field!r}; {suggestion(field, HEADINGS)}"
+            )
+        mapping[field] = heading
+    return mapping
+
+
+def plain(heading: str) -> str:
+    return "".join(_words(heading))
+
+
+def _words(heading: str) -> list[str]:
+    return re.findall(r"[^\W_]+", heading.casefold())
+
+
+def find_columns(header: Sequence[str], mapping: Mapping[str, str]) -> dict[str, list[Column]]:
+    """For each field that is there, the columns with its best heading. One is as it should be."""
+    by_name: dict[str, list[Column]] = {}
+    for place, heading in enumerate(header):
+        *stem, last = _words(heading) or [heading]
+        column = Column(place, heading, _UNITS_S.get(last, 1) if stem else 1)
+        by_name.setdefault("".join([*stem, last]), []).append(column)
+        if stem and last in _UNITS_S:
+            by_name.setdefault("".join(stem), []).append(column)
+    found = {f: by_name.get(plain(heading) or heading, []) for f, heading in mapping.items()}
+    taken = {column for columns in found.values() for column in columns}
+    for field, names in HEADINGS.items():
+        if field not in mapping:
+            free = (by_name[n] for n in names.split() if n in by_name)
+            found[field] = next((columns for columns in free if taken.isdisjoint(columns)), [])
+    return {field: columns for field, columns in found.items() if columns}

@@ -1,0 +1,229 @@
+"""Tables with a header: ITP's traces, `sacct --parsable2`, and any other CSV."""
+
+import re
+import reprlib
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from netfold.errors import InputError
+from netfold.files import suggestion
+from netfold_controller.simulator.traces.columns import Column, find_columns, plain
+from netfold_controller.simulator.traces.notation import (
+    DateOrder,
+    DecimalMark,
+    Notation,
+    date_order_of,
+    decimal_mark_of,
+)
+from netfold_controller.simulator.traces.table import Row, Table
+from netfold_controller.simulator.traces.trace import MOST_WORKERS, Trace, TraceJob, make_trace
+
+Value = TypeVar("Value")
+
+_NOTHING = {"", "-", "n/a", "na", "#n/a", "nan", "null", "none", "unknown", "unlimited"}
+_NOTHING |= {"partition_limit", "invalid"}
+_TEXT_FIELDS = {"job", "model", "tenant", "tres", "state"}
+_UNFINISHED = {"pending", "running", "suspended", "queued"}
+_TOTALS = {"total", "totals", "grandtotal", "sum"}
+_GPUS = re.compile(r"(?:^|,)(?:gres[/:])?gpu(:[^=:,]+)?[=:](\d{1,9})(?=$|[,(])", re.IGNORECASE)
+_LONGEST_S = 1e9
+_LATEST_S = 1e11  # past any date; a larger number is in a smaller unit
+
+
+class _LeftOutError(Exception):
+    """The row is sound, but is no job to simulate."""
+
+
+def read_headed(
+    table: Table,
+    mapping: Mapping[str, str],
+    decimal: DecimalMark | None,
+    date_order: DateOrder | None,
+) -> Trace:
+    columns = _choose_columns(table, mapping)
+    rows = [row for row in table.rows() if row.cells != table.first.cells]
+    places = [column.place for field, column in columns.items() if field not in _TEXT_FIELDS]
+    cells = [row.cells[place] for row in rows for place in places if place < len(row.cells)]
+    if is_slurm := "tres" in columns:
+        columns.pop("priority", None)  # Slurm's own score, which ages as a job waits
+    notation = Notation(
+        decimal or decimal_mark_of(cells, table.separator),
+        date_order or date_order_of(cells),
+        short_clocks=is_slurm,
+    )
+    reader = _RowReader(table, columns, notation)
+    jobs, left_out = [], Counter[str]()
+    for row in rows:
+        try:
+            jobs.append(reader.job(row))
+        except _LeftOutError as reason:
+            left_out[str(reason)] += 1
+    return make_trace(table.source, "sacct" if is_slurm else "csv", jobs, left_out)
+
+
+def _choose_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, Column]:
+    header = table.first
+    found, place = find_columns(header.cells, mapping), f"{table.source}:{header.line}"
+    for field, heading in mapping.items():
+        if field not in found:
+            hint = suggestion(heading, (reprlib.repr(cell)[1:-1] for cell in header.cells))
+            raise InputError(f"{place}: there is no column {heading!r} for {field}; {hint}")
+    for field, (first, *others) in found.items():
+        if others:
+            cause = f"this and column {first.place + 1} both give {field}; rename one"
+            raise table.error(header, others[0].place, others[0].heading, cause)
+    has = {
+        "submit": "submit" in found,
+        "workers": "workers" in found or "tres" in found,
+        "duration": "duration" in found or "steps" in found or {"start", "end"} <= found.keys(),
+    }
+    if missing := [field for field, is_there in has.items() if not is_there]:
+        headings = ", ".join(map(reprlib.repr, header.cells[:20]))
+        raise InputError(
+            f"{place}: no column for {' or '.join(missing)} among {headings};"
+            f" name it with --column {missing[0]}=HEADING. For Slurm, run"
+            " sacct --parsable2 --format JobID,Submit,Start,End,Elapsed,AllocTRES,State"
+        )
+    return {field: columns[0] for field, columns in found.items()}
+
+
+class _RowReader:
+    def __init__(self, table: Table, columns: dict[str, Column], notation: Notation) -> None:
+        self._table, self._columns, self._notation = table, columns, notation
+        self._row = table.first
+        self._clock: tuple[str, int] | None = None  # the kind of the first time, and its line
+
+    def job(self, row: Row) -> TraceJob:
+        self._row = row
+        self._check_shape()
+        if "tres" in self._columns and "." in self._text("job"):
+            raise _LeftOutError("a step of a job")
+        if self._text("state").casefold() in _UNFINISHED:
+            raise _LeftOutError("not finished")
+        if not (workers := self._workers()):
+            raise _LeftOutError("no GPU")
+        if (submit_s := self._moment_s("submit")) is None:
+            raise self._error("submit", "the time of submission is missing")
+        duration_s, steps = self._length_s(), self._number("steps", 0, 1e15)
+        if duration_s == 0 or not (duration_s or steps):
+            raise _LeftOutError("no duration, as it never ran or has not finished")
+        weight, max_slots = self._number("weight", 1e-6, 1e6), self._whole("max_slots", 0, 1e9)
+        return TraceJob(
+            submit_s=submit_s,
+            workers=workers,
+            name=self._text("job"),
+            duration_s=duration_s,
+            deadline_s=self._deadline_s(submit_s),
+            model=self._text("model"),
+            batch=self._number("batch", 0, 1e9),
+            steps=steps,
+            step_bytes=self._number("step_bytes", 0, 1e15),
+            compute_s=self._duration_s("compute"),
+            round_trip_s=self._duration_s("round_trip"),
+            weight=weight or 1,
+            min_slots=self._whole("min_slots", 0, 1e9) or 0,
+            max_slots=max_slots,
+            tenant=self._text("tenant"),
+            priority=self._whole("priority", -1e18, 1e18) or 0,
+            time_limit_s=self._duration_s("time_limit"),
+        )
+
+    def _check_shape(self) -> None:
+        cells, header = self._row.cells, self._table.first.cells
+        is_total = plain(cells[0]) in _TOTALS and not self._text("model")
+        if is_total or (not any(cells[1:]) and (" " in cells[0] or cells[0].startswith("#"))):
+            raise _LeftOutError("a total or a remark")
+        if any(cells[len(header) :]):
+            cause = f"the row has {len(cells)} cells and the header {len(header)}"
+            hint = f"quote a cell that holds {self._table.separator!r}"
+            raise self._table.error(self._row, len(header), "no heading", f"{cause}; {hint}")
+        # A spreadsheet may drop empty cells at the end of a row, but these are never empty.
+        for field in ("submit", "workers", "tres", "duration"):
+            if field in self._columns and self._columns[field].place >= len(cells):
+                raise self._error(field, "the row ends before this column")
+
+    def _workers(self) -> int | None:
+        if "workers" in self._columns:
+            return self._whole("workers", 0, MOST_WORKERS)
+        # Slurm lists each type of GPU, and all of them again with no type.
+        counts = _GPUS.findall(self._text("tres"))
+        untyped = [int(count) for kind, count in counts if not kind]
+        if (workers := sum(untyped or [int(count) for _, count in counts])) > MOST_WORKERS:
+            raise self._error("tres", f"more than the limit of {MOST_WORKERS} GPUs")
+        return workers
+
+    def _length_s(self) -> float | None:
+        if self._raw("end").casefold() == "unknown":  # sacct then gives the time so far
+            raise _LeftOutError("not finished")
+        if (duration_s := self._duration_s("duration")) is not None:
+            return duration_s
+        start_s, end_s = self._moment_s("start"), self._moment_s("end")
+        if start_s is None or end_s is None:
+            return None
+        if end_s < start_s:
+            raise self._error("end", "the job ends before it starts")
+        return round(end_s - start_s, 6)
+
+    def _deadline_s(self, submit_s: float) -> float | None:
+        if (due_s := self._moment_s("deadline")) is None:
+            return self._duration_s("deadline_after")
+        if due_s < submit_s:
+            raise self._error(
+                "deadline",
+                "the deadline is before the submission; if it counts from there,"
+                f" give --column 'deadline_after={self._columns['deadline'].heading}'",
+            )
+        return round(due_s - submit_s, 6)
+
+    def _raw(self, field: str) -> str:
+        column, cells = self._columns.get(field), self._row.cells
+        return cells[column.place] if column and column.place < len(cells) else ""
+
+    def _text(self, field: str) -> str:
+        text = self._raw(field)
+        return "" if field != "job" and text.casefold() in _NOTHING else text
+
+    def _error(self, field: str, cause: object) -> InputError:
+        column = self._columns[field]
+        return self._table.error(self._row, column.place, column.heading, cause)
+
+    def _read(self, field: str, convert: Callable[[str, float], Value]) -> Value | None:
+        if not (text := self._text(field)):
+            return None
+        try:
+            return convert(text, self._columns[field].unit_s)
+        except ValueError as error:
+            raise self._error(field, error) from None
+
+    def _within(self, field: str, value: float | None, least: float, most: float) -> float | None:
+        if value is not None and not least <= value <= most:
+            found = reprlib.repr(self._text(field))
+            raise self._error(field, f"expected from {least:g} to {most:g}, found {found}")
+        return value
+
+    def _number(self, field: str, least: float, most: float) -> float | None:
+        value = self._read(field, lambda text, _: self._notation.number(text))
+        return self._within(field, value, least, most)
+
+    def _whole(self, field: str, least: float, most: float) -> int | None:
+        if (value := self._number(field, least, most)) is None:
+            return None
+        if not value.is_integer():
+            raise self._error(field, f"expected a whole number, found {self._text(field)!r}")
+        return int(value)
+
+    def _duration_s(self, field: str) -> float | None:
+        value = self._within(field, self._read(field, self._notation.duration_s), 0, _LONGEST_S)
+        return value and round(value, 9)
+
+    def _moment_s(self, field: str) -> float | None:
+        if not (moment := self._read(field, self._notation.moment_s)):
+            return None
+        at_s, kind = moment
+        first_kind, line = self._clock = self._clock or (kind, self._row.line)
+        if kind != first_kind:
+            raise self._error(field, f"this is {kind}, but row {line} starts with {first_kind}")
+        if abs(at_s) > _LATEST_S:
+            raise self._error(field, "too late for seconds; end the heading with its unit, as _ms")
+        return at_s

@@ -1,0 +1,132 @@
+"""Numbers, dates and durations as one file writes them. What it leaves in doubt is an error."""
+
+import math
+import re
+import reprlib
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from dateutil import parser as dates
+
+from netfold.units import parse_duration_s
+
+DecimalMark = Literal["point", "comma"]
+DateOrder = Literal["dmy", "mdy"]
+
+_SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
+_IN_DOUBT = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # a thousand and more, or one and a bit?
+_NUMBERS = {
+    "point": re.compile(r"[+-]?(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?(e[+-]?\d+)?", re.I),
+    "comma": re.compile(r"[+-]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?(e[+-]?\d+)?", re.I),
+}
+_DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])\s?(\d\d?)\2\s?\d{2,4}\b")
+_CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)")
+
+
+@dataclass(frozen=True)
+class Notation:
+    """Its methods raise ValueError, with the cause."""
+
+    decimal: DecimalMark | None = None
+    date_order: DateOrder | None = None
+    short_clocks: bool = False  # whether 12:30 is known to be minutes and seconds
+
+    def number(self, text: str) -> float:
+        if text.isdecimal() and len(text) < 30:
+            return float(text)
+        bare = _SPACING.sub("", text)
+        if not self.decimal and _IN_DOUBT.fullmatch(bare):
+            raise ValueError(
+                f"{text!r} may or may not have a thousands separator;"
+                " give --decimal point or --decimal comma"
+            )
+        if _NUMBERS[self.decimal or "point"].fullmatch(bare):
+            is_comma = self.decimal == "comma"
+            plain = bare.replace(".", "").replace(",", ".") if is_comma else bare.replace(",", "")
+            with suppress(ValueError):
+                if math.isfinite(value := float(plain)):
+                    return value
+        among = f" among numbers with a decimal {self.decimal}" if looks_numeric(text) else ""
+        raise ValueError(f"expected a number, found {reprlib.repr(text)}{among}")
+
+    def duration_s(self, text: str, unit_s: float) -> float:
+        """A number of the column's unit, `90m`, or `[days-]hours:minutes:seconds`."""
+        if looks_numeric(text):
+            return self.number(text) * unit_s
+        if not (clock := _CLOCK.fullmatch(text)):
+            if match := re.fullmatch(r"([\d.,]+)\s*([^\W\d]{1,3})", text):
+                return parse_duration_s(f"{self.number(match[1])}{match[2]}")
+            found = reprlib.repr(text)
+            raise ValueError(f"expected a duration such as 90, 90m or 1:30:00, found {found}")
+        if clock[2] is None and not self.short_clocks:
+            raise ValueError(f"{text!r} could be hours or minutes; write it as H:MM:SS")
+        parts = (float((part or "0").replace(",", ".")) for part in clock.groups())
+        return sum(part * unit for part, unit in zip(parts, (86400, 3600, 60, 1), strict=True))
+
+    def moment_s(self, text: str, unit_s: float) -> tuple[float, str]:
+        """Also returns its kind, since times of different kinds have no common clock."""
+        if looks_numeric(text) or _CLOCK.fullmatch(text):
+            return self.duration_s(text, unit_s), "a number"
+        date = self._date(text)
+        if date.tzinfo:
+            return date.timestamp(), "a date with a time zone"
+        return date.replace(tzinfo=UTC).timestamp(), "a date with no time zone"
+
+    def _date(self, text: str) -> datetime:
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
+        numeric = _DAY_AND_MONTH.match(text)
+        if numeric and not self.date_order and int(numeric[1]) != int(numeric[3]):
+            raise ValueError(
+                f"{text!r} could start with the day or the month; give --dates dmy or --dates mdy"
+            )
+        day_first = bool(numeric) and self.date_order == "dmy"
+        with suppress(ValueError, OverflowError, Warning), warnings.catch_warnings():
+            warnings.simplefilter("error")  # such as of a time zone that it would ignore
+            # The parser fills a missing part from its default, which shows as a difference.
+            date, other = (
+                dates.parse(text[:100], datetime(2000 + n, n, n), dayfirst=day_first)
+                for n in (1, 3)
+            )
+            in_order = not numeric or date.day == int(numeric[1 if day_first else 3])
+            if date == other and in_order:
+                return date
+        raise ValueError(
+            f"expected seconds or a date such as 2026-01-31 14:00:00, found {reprlib.repr(text)}"
+        )
+
+
+def looks_numeric(text: str) -> bool:
+    return text.isdecimal() or bool(
+        re.fullmatch(r"[+-]?[\d.,][\d.,\s'\u2019]*(e[+-]?\d+)?", text, re.I)
+        and not _DAY_AND_MONTH.match(text)
+    )
+
+
+def decimal_mark_of(cells: Iterable[str], separator: str) -> DecimalMark | None:
+    """By the cells that can be read in one way only, or else by the separator."""
+    votes, commas = {"point": 0, "comma": 0}, False
+    for cell in cells:
+        if "." in cell or "," in cell:
+            bare = _SPACING.sub("", cell).rstrip("dhimnsu ")
+            fits = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(bare)]
+            commas |= bool(fits) and "," in cell
+            if len(fits) == 1:
+                votes[fits[0]] += 1
+    if any(votes.values()):
+        return "point" if votes["point"] >= votes["comma"] else "comma"
+    return "point" if separator == "," and not commas else None
+
+
+def date_order_of(cells: Iterable[str]) -> DateOrder | None:
+    for cell in cells:
+        if match := _DAY_AND_MONTH.match(cell):
+            if int(match[1]) > 12 or match[2] == ".":
+                return "dmy"
+            if int(match[3]) > 12:
+                return "mdy"
+    return None

@@ -1,0 +1,81 @@
+"""Finds the table in a file of separated values, however a spreadsheet saved it."""
+
+import csv
+import io
+import itertools
+import reprlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from netfold.errors import InputError
+
+_SEPARATORS = ",;\t|"
+_TITLE_ROWS = 100  # that may stand above the table
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    text: str
+    separator: str
+    first: Row  # the header, if it has one
+
+    def rows(self) -> Iterator[Row]:
+        """From the first on, without the blank ones."""
+        try:
+            yield from _rows(self.text, self.separator, self.first.line)
+        except _BrokenRowError as error:
+            raise InputError(f"{self.source}:{error}") from None
+
+    def error(self, row: Row, column: int, heading: str, cause: object) -> InputError:
+        place = f"row {row.line}, column {column + 1} ({reprlib.repr(heading)[1:-1]})"
+        return InputError(f"{self.source}:{row.line}: {place}: {cause}")
+
+
+class _BrokenRowError(Exception):
+    pass
+
+
+def best_table(text: str, source: str, score: Callable[[Sequence[str]], float]) -> Table | None:
+    """Starts at the earliest of the rows that score best, under any separator."""
+    top = "".join(itertools.islice(io.StringIO(text), _TITLE_ROWS))
+    candidates = []
+    for number, line in enumerate(top.split("\n"), 1):
+        for separator in _SEPARATORS:
+            try:
+                cells = [cell.strip() for cell in next(_reader(line, separator, False), [])]
+            except csv.Error:
+                continue
+            if any(cells):
+                candidates.append(Table(source, text, separator, Row(number, cells)))
+    return max(candidates, key=lambda table: score(table.first.cells), default=None)
+
+
+def _reader(text: str, separator: str, strict: bool) -> "csv._reader":  # type: ignore[name-defined]
+    # sacct quotes nothing, so a quote in a job's name is just a character.
+    is_bare = separator == "|" and '"' not in text.partition("\n")[0]
+    return csv.reader(
+        io.StringIO(text),
+        delimiter=separator,
+        quoting=csv.QUOTE_NONE if is_bare else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=strict,
+    )
+
+
+def _rows(text: str, separator: str, first_line: int) -> Iterator[Row]:
+    reader = _reader(text.split("\n", first_line - 1)[-1], separator, True)
+    line = first_line
+    try:
+        for cells in reader:
+            if any(cells := [cell.strip() for cell in cells]):
+                yield Row(line, cells)
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise _BrokenRowError(f"{line}: row {line}: {error}; check its quotes") from None
