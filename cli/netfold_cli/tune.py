@@ -190,7 +190,10 @@ def _report(
     chosen = "The winner" if len(front) == 1 else f"Point {front.index(winner) + 1}"
     relation = {"same": "the same as", "mixed": "a trade against"}.get(verdict, f"{verdict} than")
     print(f"\n{chosen} is {relation} the start, on the jobs that the search never saw.")
-    print(printable(f"It is in {out}. `netfold policy {out}` puts it to work."))
+    advice = f"`netfold policy {out}` puts it to work."
+    if verdict == "worse":
+        advice = "The search fitted the earlier jobs too closely: keep the policy as it is."
+    print(printable(f"It is in {out}. {advice}"))
 
 
 def _size_memory(study: "Study", choice: "PolicyChoice", texts: list[str], as_json: bool) -> None:

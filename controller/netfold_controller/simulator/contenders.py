@@ -21,6 +21,10 @@ class Contender:
     def share(self, snapshot: Snapshot) -> Mapping[str, float]:
         return {}
 
+    def useful_slots(self, group: Demand, slots: float) -> float:
+        """The memory that is at work for a group with so many slots."""
+        return min(slots, group.full_rate_slots)
+
 
 class Unlimited(Contender):
     def slots_at_start(self, group: Demand) -> float:
@@ -54,6 +58,11 @@ class SharedPool(Contender):
             ring = timing.ring_efficiency(group.profile.ranks)
             slots[group.id] = group.full_rate_slots * hits * ring / (1 - hits + hits * ring)
         return slots
+
+    def useful_slots(self, group: Demand, slots: float) -> float:
+        ring = timing.ring_efficiency(group.profile.ranks)
+        hits = slots / (slots + (group.full_rate_slots - slots) * ring)
+        return hits * self._window(group) * self._duty(group)
 
     @staticmethod
     def _window(group: Demand) -> float:

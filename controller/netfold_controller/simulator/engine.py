@@ -46,11 +46,11 @@ class _Running:
     start_s: float
     step_s: float = field(init=False)
     ring_s: float = field(init=False)
-    full_rate_slots: int = field(init=False)
     measured_at: float = field(init=False)
     steps: float = 0  # done by `stepping_from_s`
     stepping_from_s: float = field(init=False)
     slots: float = 0
+    useful_slots: float = 0
     slots_from_s: float = field(init=False)
     slot_seconds: float = 0
     reallocations: int = 0
@@ -58,7 +58,6 @@ class _Running:
     def __post_init__(self) -> None:
         self.step_s = timing.step_time_s(self.views.measured.profile, 0)
         self.ring_s = self.job.steps * self.step_s
-        self.full_rate_slots = self.views.measured.full_rate_slots
         self.stepping_from_s = self.slots_from_s = self.measured_at = self.start_s
         if (blind_s := self.step_s + _HEARTBEAT_S) > _NEGLIGIBLE * self.ring_s:
             self.measured_at += blind_s
@@ -68,21 +67,17 @@ class _Running:
         return self.stepping_from_s + max(0, self.job.steps - self.steps) * self.step_s
 
     @property
-    def useful_slots(self) -> float:
-        return min(self.slots, self.full_rate_slots) if self.job.counts else 0
-
-    @property
     def useful_slots_in_all(self) -> float:
         return self.useful_slots * len(self.views.measured.switches)
 
     def steps_by(self, now_s: float) -> float:
         return self.steps + max(0, now_s - self.stepping_from_s) / self.step_s
 
-    def set_slots(self, slots: float, now_s: float, stall_s: float) -> None:
+    def set_slots(self, slots: float, useful_slots: float, now_s: float, stall_s: float) -> None:
         self.steps = self.steps_by(now_s)
         self.stepping_from_s = max(self.stepping_from_s, now_s + stall_s)
         self.slot_seconds += self.useful_slots * (now_s - self.slots_from_s)
-        self.slots, self.slots_from_s = slots, now_s
+        self.slots, self.useful_slots, self.slots_from_s = slots, useful_slots, now_s
         self.step_s = timing.step_time_s(self.views.measured.profile, slots)
 
     def demand(self, now_s: float) -> Demand:
@@ -206,8 +201,9 @@ class Engine:
             return
         moves = self._contender.makes_leases and self.now_s > running.start_s
         running.reallocations += moves
+        useful = self._contender.useful_slots(running.views.measured, slots) * running.job.counts
         self._slots_in_use -= running.useful_slots_in_all
-        running.set_slots(slots, self.now_s, self._scenario.reallocation_s if moves else 0)
+        running.set_slots(slots, useful, self.now_s, self._scenario.reallocation_s if moves else 0)
         self._slots_in_use += running.useful_slots_in_all
         heapq.heappush(self._finishes, (running.finish_s, job_id))
 

@@ -33,7 +33,7 @@ class Load(NamedTuple):
 
 def loads(outcomes: Iterable[Outcome]) -> dict[str, Load]:
     """Of each switch that a job could gain from."""
-    changes = defaultdict(list)
+    changes: defaultdict[str, list[tuple[float, int, int]]] = defaultdict(list)
     for outcome in outcomes:
         need = outcome.demand.full_rate_slots if outcome.job.counts else 0
         for switch in outcome.demand.switches:
@@ -67,7 +67,7 @@ def measure(
         p95_jct_s=round(float(np.percentile(jcts_s, 95)), 6),
         deadline_misses=sum(outcome.missed for outcome in counted),
         avoidable_misses=sum(outcome.missed and not best.missed for outcome, best in pairs),
-        utilization=round(min(1, used / offered), 6) if offered else 0.0,
+        utilization=round(used / offered, 6) if offered else 0.0,
         fairness=round(float(speedups.mean() ** 2 / (speedups**2).mean()), 6),  # Jain's index
         reallocations=sum(outcome.reallocations for outcome in counted),
     )

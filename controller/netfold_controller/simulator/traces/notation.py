@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, cast
 
 from dateutil import parser as dates
 
@@ -94,7 +94,7 @@ class Notation:
             )
             in_order = not numeric or date.day == int(numeric[1 if day_first else 3])
             if date == other and in_order:
-                return date
+                return cast(datetime, date)
         raise ValueError(
             f"expected seconds or a date such as 2026-01-31 14:00:00, found {reprlib.repr(text)}"
         )
