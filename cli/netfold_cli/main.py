@@ -5,9 +5,11 @@ import sys
 import typer
 
 from netfold.errors import InputError, NetfoldError
+from netfold_cli.backup import backup
 from netfold_cli.bench import bench
 from netfold_cli.controller import controller
 from netfold_cli.demo import demo
+from netfold_cli.jobs import cancel, history, logs, ps, wait
 from netfold_cli.lab import lab
 from netfold_cli.place import place
 from netfold_cli.plan import plan
@@ -15,7 +17,10 @@ from netfold_cli.policy import policy
 from netfold_cli.profile import profile
 from netfold_cli.simulate import generate, simulate
 from netfold_cli.status import status
+from netfold_cli.submit import SubmitCommand, submit
 from netfold_cli.switch import switch
+from netfold_cli.tenant import tenant
+from netfold_cli.top import dashboard, top
 from netfold_cli.topology import topology
 from netfold_cli.tune import tune
 from netfold_cli.up import up
@@ -30,6 +35,10 @@ app = typer.Typer(
 for _command in (up, switch, controller, status, policy, demo):
     app.command()(_command)
 app.command()(lab)
+app.command(cls=SubmitCommand)(submit)
+for _verb in (ps, logs, wait, cancel, top, dashboard, history, backup):
+    app.command()(_verb)
+app.add_typer(tenant, name="tenant")
 app.add_typer(bench, name="bench")
 for _command in (simulate, tune, generate):
     app.command()(_command)

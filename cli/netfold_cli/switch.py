@@ -1,12 +1,13 @@
 """`netfold switch`: the embedded switch alone."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from netfold.errors import InputError
-from netfold_cli.options import Host, Port
+from netfold_cli.options import Host, Port, TlsCert, TlsKey
 
 
 def switch(
@@ -27,12 +28,23 @@ def switch(
     card: Annotated[
         bool, typer.Option(help="Leave its addresses in NETFOLD_HOME, for `netfold controller`.")
     ] = True,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_ca: Annotated[
+        Path | None, typer.Option(metavar="PEM", help="Hear only controllers that this has signed.")
+    ] = None,
 ) -> None:
     """Run the embedded switch alone. Ranks send to its UDP port; P4Runtime programs it."""
+    from netfold_controller.tls import check_tls_files
     from netfold_lab.lone_switch import leave_card, pick_addresses
+    from netfold_switch.p4runtime.server import Tls
     from netfold_switch.ports import datagram_port, interface_port
     from netfold_switch.switch import run_switch
 
+    if tls_ca and not tls_cert:
+        raise InputError("--tls-ca needs --tls-cert and --tls-key")
+    check_tls_files(tls_cert, tls_key, tls_ca)
+    files = [path.read_bytes() for path in (tls_cert, tls_key, tls_ca) if path]
     access = pick_addresses(host, port, p4runtime, device_id, reuse_card=card)
     try:
         ports = [interface_port(*_numbered(text)) for text in interface or []]
@@ -50,7 +62,7 @@ def switch(
 
     try:
         with suppress(KeyboardInterrupt):
-            run_switch(ports, access.p4runtime, device_id, announce)
+            run_switch(ports, access.p4runtime, device_id, announce, Tls(*files) if files else None)
     except OSError as error:
         raise InputError(str(error)) from None
 

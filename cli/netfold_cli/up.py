@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 
 import typer
 
+from netfold_cli import options
 from netfold_cli.options import Host, LinkRate, PolicyText, Port, ProgramPath, Slots, log_to_stderr
 from netfold_cli.printing import print_table
 
 
 def up(
+    context: typer.Context,
     host: Host = "127.0.0.1",
     port: Port = 0,
     slots: Slots = 4096,
@@ -22,8 +24,20 @@ def up(
     program: ProgramPath = None,
     link_rate: LinkRate = "10Gbit/s",
     prompt: Annotated[bool, typer.Option("--prompt", help="Open Mininet's prompt.")] = False,
+    runner: options.RunnerName = "local",
+    seats: options.Seats = None,
+    sbatch_option: options.SbatchOptions = None,
+    spool: options.Spool = None,
+    trust_tenants: options.TrustTenants = False,
+    log_limit: options.LogLimit = "16MiB",
+    url: options.Url = None,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
 ) -> None:
-    """Run the switches and the controller, and restart a part that dies."""
+    """Run the switches and the controller, and restart a part that dies.
+
+    Stopping it ends the jobs that run on this machine. Those that wait are kept.
+    """
     from netfold.home import home_folder
     from netfold.processes import exit_on_signals
     from netfold.topology import load_topology
@@ -39,7 +53,8 @@ def up(
     switches = SwitchOptions(switch, slots, parse_link_rate_bps(link_rate))
     choice = PolicyChoice.parse(policy or "deadline")
     choice.load()
-    options = ControllerOptions(choice, load_program(program, home_folder()), host, port)
+    service = options.service_options(context.params)
+    settings = ControllerOptions(choice, load_program(program, home_folder()), host, port, service)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         fabric: Fabric
         if topology or prompt or switch == "bmv2":
@@ -47,7 +62,7 @@ def up(
             fabric, net = stack.enter_context(in_mininet(shape, switches))
         else:
             fabric = Loopback(switches, host)
-        cluster = stack.enter_context(running_cluster(fabric, home_folder(), options, quiet=False))
+        cluster = stack.enter_context(running_cluster(fabric, home_folder(), settings, quiet=False))
         print(
             f"netfold is up at {cluster.url}, with policy {choice.name}. Ctrl-C stops it.",
             flush=True,

@@ -1,4 +1,4 @@
-"""The running controller: a loop that decides, and a loop for each switch that carries it out."""
+"""The running controller: a loop that decides, one for each switch, and one for the jobs."""
 
 import asyncio
 import logging
@@ -9,10 +9,12 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from netfold.errors import InputError, NetfoldError
+from netfold_controller.jobs.scheduler import JobOptions, Scheduler
+from netfold_controller.journal import Journal
 from netfold_controller.memory.answers import answer, news_tag
 from netfold_controller.memory.manager import MemoryManager
 from netfold_controller.memory.policies.loading import PolicyChoice
-from netfold_controller.memory.reports import Beat
+from netfold_controller.memory.reports import Beat, Owner
 from netfold_controller.network import Network
 from netfold_controller.policy_runner import PolicyRunner
 from netfold_controller.store import Store, StoreError
@@ -37,7 +39,12 @@ class Clock:
 
 class Controller:
     def __init__(
-        self, network: Network, program: Program, store: Store, policy: PolicyChoice | None
+        self,
+        network: Network,
+        program: Program,
+        store: Store,
+        policy: PolicyChoice | None,
+        jobs: JobOptions | None = None,
     ) -> None:
         """With no policy given, it goes on with the one in the store."""
         for name, switch in network.switches.items():
@@ -47,6 +54,10 @@ class Controller:
         self.store, self._program = store, program
         self.manager = MemoryManager(
             network, program.limits, store, random.SystemRandom(), self.now_at()
+        )
+        self.journal = Journal(self.manager)
+        self.scheduler = Scheduler(
+            jobs or JobOptions.by_default(network), store, self.manager, self.journal, self.now_at
         )
         stored = PolicyChoice.model_validate_json(store.setting("policy") or "{}")
         self.policy, self._policy_is_new = PolicyRunner(policy or stored), policy is not None
@@ -64,7 +75,7 @@ class Controller:
             await self.set_policy(self.policy.choice)
         try:
             async with asyncio.TaskGroup() as group:
-                loops = [self._decide_for_ever(), self._grant_for_ever()]
+                loops = [self._decide_for_ever(), self._grant_for_ever(), self._run_jobs_for_ever()]
                 loops += map(self._drive, self._needs_writes)
                 tasks = [group.create_task(loop) for loop in loops]
                 yield
@@ -73,10 +84,16 @@ class Controller:
         finally:
             await self.policy.stop()
 
-    async def heartbeat(self, group_id: str, beat: Beat) -> dict[str, Any]:
+    async def heartbeat(
+        self, group_id: str, beat: Beat, owner: Owner | None = None
+    ) -> dict[str, Any]:
         """Answers when there is news for the group, or when it has waited as long as it asked."""
-        if self.manager.hear(group_id, beat, self.now_at()):
+        known = self.manager.groups.get(group_id)
+        before = known.progress if known else None
+        if self.manager.hear(group_id, beat, self.now_at(), owner):
             self._needs_decision.set()
+        if group := self.manager.groups.get(group_id):
+            self.scheduler.hear(group, before)
         if self.manager.recalls:
             self._needs_grant.set()
         if beat.wait_s and news_tag(self.manager, group_id) == beat.news:
@@ -101,6 +118,7 @@ class Controller:
             runner, self.policy = self.policy, runner
         finally:
             await runner.stop()
+        self.journal.note(self.now_at(), f"the policy is now {choice.name}")
         self._needs_decision.set()
 
     def _report(self, part: str, problem: object = None) -> None:
@@ -138,9 +156,22 @@ class Controller:
                 self._report("the store")
             except StoreError as error:
                 self._report("the store", f"{error}; running jobs keep their leases")
+            self.journal.observe(self.now_at())
             for event in self._needs_writes.values():
                 event.set()
             self._publish()
+
+    async def _run_jobs_for_ever(self) -> None:
+        scheduler = self.scheduler
+        while True:
+            try:
+                for group_id in await scheduler.advance():
+                    self.leave(group_id)
+                self._report("the runner")
+            except NetfoldError as error:
+                self._report("the runner", f"{error}; jobs wait or run on meanwhile")
+                await asyncio.sleep(_DECIDE_EVERY_S)
+            await _wait(scheduler.has_news, scheduler.look_again_s)
 
     async def _drive(self, name: str) -> None:
         access = self.manager.network.switches[name]

@@ -3,9 +3,9 @@
 import ipaddress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from netfold.errors import InputError
 from netfold.files import FileModel, Rate, read_json, read_yaml
@@ -39,6 +39,25 @@ class HostAccess(Station):
     interface: str | None = None
 
 
+class SwitchTls(FileModel):
+    """Files in PEM. With `cert` and `key`, the controller proves who it is too."""
+
+    ca: Path
+    cert: Path | None = None
+    key: Path | None = None
+    name: str = ""  # that the switch's certificate bears, if not the host of its address
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if bool(self.cert) != bool(self.key):
+            raise ValueError("give both cert and key, or neither")
+        return self
+
+    def beside(self, folder: Path) -> Self:
+        files = {key: folder / path for key, path in self if isinstance(path, Path)}
+        return self.model_copy(update=files)
+
+
 class SwitchAccess(Station):
     """`address` and `udp_port` are where ranks send their packets."""
 
@@ -50,6 +69,7 @@ class SwitchAccess(Station):
     # everything reaches it by port 1.
     bridges: bool = False
     limit_bps: Rate | None = Field(default=None, alias="limit")  # of all ranks together
+    tls: SwitchTls | None = None  # for P4Runtime
     pid_file: Path | None = None
 
 
@@ -84,6 +104,11 @@ class Network(FileModel):
 
 def read_network(path: Path) -> Network:
     network = (read_json if path.suffix.lower() == ".json" else read_yaml)(path).parse(Network)
+    switches = {
+        name: switch.model_copy(update={"tls": switch.tls and switch.tls.beside(path.parent)})
+        for name, switch in network.switches.items()
+    }
+    network = network.model_copy(update={"switches": switches})
     if isinstance(network.topology, str):
         beside = path.parent / network.topology
         shape = load_topology(str(beside) if beside.exists() else network.topology)

@@ -2,41 +2,98 @@
 
 import asyncio
 import logging
-import secrets
+import re
 import socket
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 
 from netfold.errors import InputError
 from netfold.files import read_text, write_file
-from netfold.home import address_file, home_folder, token_file
+from netfold.home import address_file, certificate_file, home_folder, store_file, token_file
 from netfold.processes import hold_lock, raise_file_limit
 from netfold_controller.api.app import create_app
 from netfold_controller.controller import Controller
+from netfold_controller.jobs.runners.local import LocalRunner
+from netfold_controller.jobs.runners.runner import Runner
+from netfold_controller.jobs.runners.slurm import SlurmRunner
+from netfold_controller.jobs.scheduler import JobOptions
+from netfold_controller.jobs.tenants import new_token
 from netfold_controller.memory.policies.loading import PolicyChoice
 from netfold_controller.network import Network
-from netfold_controller.store import Store
+from netfold_controller.service import ServiceOptions
+from netfold_controller.store import Store, StoreError
 from netfold_controller.switches.program import Program
+from netfold_controller.tls import check_tls_files
 
 _log = logging.getLogger(__name__)
 
 
-def _token() -> str:
+def _token(path: Path) -> str:
     """It outlives the controller, so that running jobs are still heard after a restart."""
-    if not token_file().exists() or not read_text(token_file()).strip():
-        write_file(token_file(), secrets.token_urlsafe(32) + "\n", private=True)
-    return read_text(token_file()).strip()
+    if not path.exists() or not read_text(path).strip():
+        write_file(path, new_token() + "\n", private=True)
+    return read_text(path).strip()
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int, store: Store) -> socket.socket:
+    """Given no port, it takes its last one if it can: running jobs know no other."""
+    last_port, listener = int(store.setting("port") or 0), None
+    with suppress(OSError):
+        listener = socket.create_server((host, port or last_port), backlog=2048)
     try:
-        listener = socket.create_server((host, port), backlog=2048)
-    except (OSError, OverflowError) as error:
+        listener = listener or socket.create_server((host, port), backlog=2048)
+    except OSError as error:
         raise InputError(f"cannot listen on {host}:{port}: {error}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if (port := listener.getsockname()[1]) != last_port:
+        with suppress(StoreError):
+            store.save_setting("port", str(port))
     return listener
+
+
+def _listen_on_file(path: Path) -> socket.socket:
+    try:
+        if path.is_socket():
+            path.unlink()
+        listener = socket.create_server(str(path), family=socket.AF_UNIX, backlog=2048)
+        path.chmod(0o666)  # tenants' ranks connect, and a token guards every route
+    except OSError as error:
+        raise InputError(f"cannot listen on {path}: {error.strerror or error}") from None
+    return listener
+
+
+def _job_options(network: Network, options: ServiceOptions, address: str) -> JobOptions:
+    spool = options.spool_in(home_folder())
+    try:
+        if not spool.is_dir():
+            spool.mkdir(parents=True)
+            spool.chmod(0o711)  # a tenant can reach its own attempts' folders, and list none
+    except OSError as error:
+        raise InputError(f"{spool}: cannot make it: {error.strerror}") from None
+    runner: Runner
+    if options.runner == "slurm":
+        runner = SlurmRunner(spool, options.sbatch_options)
+    else:
+        runner = LocalRunner(network, options.seats)
+    certificate = _certificates_only(options.tls_cert) if options.tls_cert else ""
+    return JobOptions(runner, spool, address, certificate, options.trust_tenants, options.log_bytes)
+
+
+def _certificates_only(path: Path) -> str:
+    """Every job gets a copy, and some people keep the key in the same file."""
+    pattern = r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----"
+    return "".join(f"{block}\n" for block in re.findall(pattern, read_text(path), re.DOTALL))
+
+
+def _leave(path: Path, text: str) -> None:
+    """Only if it differs, so that a controller can restart on a full disk."""
+    if not text:
+        path.unlink(missing_ok=True)
+    elif not path.exists() or read_text(path) != text:
+        write_file(path, text)
 
 
 def serve(
@@ -45,36 +102,47 @@ def serve(
     policy: PolicyChoice | None,
     address: tuple[str, int],
     socket_path: Path | None = None,
+    options: ServiceOptions | None = None,
 ) -> None:
+    options = options or ServiceOptions()
+    check_tls_files(options.tls_cert, options.tls_key)
+    for tls in filter(None, (switch.tls for switch in network.switches.values())):
+        check_tls_files(tls.cert, tls.key, tls.ca)
     raise_file_limit()  # each group keeps a connection open
     logging.getLogger("finsy").setLevel(logging.CRITICAL + 1)  # we report what it raises
     refusal = f"another controller is using {home_folder()}; stop it, or set NETFOLD_HOME"
     with (
         hold_lock(home_folder() / "controller.lock", refusal),
-        closing(Store(home_folder() / "store.sqlite")) as store,
-        _listen(*address) as listener,
+        closing(Store(store_file())) as store,
+        _listen(*address, store) as listener,
     ):
-        asyncio.run(_run(Controller(network, program, store, policy), listener, socket_path))
-
-
-async def _run(controller: Controller, listener: socket.socket, socket_path: Path | None) -> None:
-    host, port = listener.getsockname()
-    url = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
-    listeners, address = [listener], url
-    if socket_path:
-        socket_path.unlink(missing_ok=True)
-        listeners.append(
-            socket.create_server(str(socket_path), family=socket.AF_UNIX, backlog=2048)
+        url = options.url_for(*listener.getsockname())
+        listeners: dict[socket.socket, dict[str, Any]] = {
+            listener: {"ssl_certfile": options.tls_cert, "ssl_keyfile": options.tls_key}
+        }
+        if socket_path:
+            listeners[_listen_on_file(socket_path)] = {}
+        jobs = _job_options(
+            network, options, f"unix:{socket_path.resolve()}" if socket_path else url
         )
-        address = f"unix:{socket_path}"
-    app = create_app(controller, url, _token())
-    config = uvicorn.Config(
-        app, log_config=None, log_level="error", access_log=False, lifespan="off"
-    )
+        asyncio.run(_run(Controller(network, program, store, policy, jobs), url, listeners))
+
+
+async def _run(
+    controller: Controller, url: str, listeners: dict[socket.socket, dict[str, Any]]
+) -> None:
+    """Each listener comes with its settings for TLS."""
+    app = create_app(controller, url, _token(token_file()), _token(home_folder() / "metrics-token"))
+    quiet: dict[str, Any] = {"log_config": None, "log_level": "error", "access_log": False}
+    servers = {
+        listener: uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", **quiet, **tls))
+        for listener, tls in listeners.items()
+    }
+    jobs = controller.scheduler.options
+    _leave(certificate_file(), jobs.certificate)
     async with controller.running():
         # Groups that hear "no switch" go to the ring, so give the switches a moment first.
         await asyncio.wait([asyncio.create_task(controller.ready.wait())], timeout=5)
-        if not address_file().exists() or read_text(address_file()).strip() != address:
-            write_file(address_file(), address + "\n")
+        _leave(address_file(), jobs.controller_url + "\n")
         _log.info("controller at %s", url)
-        await uvicorn.Server(config).serve(listeners)
+        await asyncio.gather(*(server.serve([listener]) for listener, server in servers.items()))

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from netfold.errors import InputError, NetfoldError
 from netfold_controller.memory.leases import Lease
-from netfold_controller.memory.reports import Registration
+from netfold_controller.memory.reports import Owner, Registration
 
 _APPLICATION_ID = int.from_bytes(b"NFLD")
 # The statements that take a store from each version to the next. Append, and never edit.
@@ -18,8 +18,18 @@ MIGRATIONS = [
     [
         f"PRAGMA application_id = {_APPLICATION_ID}",
         "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
-        "CREATE TABLE groups (id TEXT PRIMARY KEY, registration TEXT NOT NULL, arrived_at REAL)",
+        "CREATE TABLE groups (id TEXT PRIMARY KEY, registration TEXT NOT NULL, arrived_at REAL,"
+        " tenant TEXT NOT NULL, job_id TEXT NOT NULL)",
         "CREATE TABLE leases (id INTEGER PRIMARY KEY, lease TEXT NOT NULL)",
+        "CREATE TABLE tenants (name TEXT PRIMARY KEY, tenant TEXT NOT NULL)",
+        "CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT NOT NULL, key TEXT,"
+        " name TEXT NOT NULL, state TEXT NOT NULL, ended_at REAL, job TEXT NOT NULL)",
+        "CREATE UNIQUE INDEX jobs_by_key ON jobs (tenant, key)",
+        "CREATE INDEX jobs_by_name ON jobs (tenant, name)",
+        "CREATE INDEX jobs_by_state ON jobs (state, tenant)",
+        "CREATE INDEX jobs_by_end ON jobs (ended_at, tenant)",
+        "CREATE TABLE usage (tenant TEXT NOT NULL, day TEXT NOT NULL, measure TEXT NOT NULL,"
+        " amount REAL NOT NULL, PRIMARY KEY (tenant, day, measure))",
     ],
 ]
 _LEASE = TypeAdapter(Lease)
@@ -33,6 +43,7 @@ class StoredGroup(NamedTuple):
     id: str
     registration: Registration
     arrived_at: float
+    owner: Owner = Owner()
 
 
 class Store:
@@ -94,7 +105,8 @@ class Store:
     def groups(self) -> list[StoredGroup]:
         rows = self.database.execute("SELECT * FROM groups ORDER BY arrived_at")
         return [
-            StoredGroup(id_, Registration.model_validate_json(text), at) for id_, text, at in rows
+            StoredGroup(id_, Registration.model_validate_json(text), at, Owner(*owner))
+            for id_, text, at, *owner in rows
         ]
 
     def leases(self) -> list[Lease]:
@@ -103,9 +115,9 @@ class Store:
         ]
 
     def add_group(self, group: StoredGroup) -> None:
-        row = group.id, group.registration.model_dump_json(), group.arrived_at
+        row = group.id, group.registration.model_dump_json(), group.arrived_at, *group.owner
         with self.transaction() as database:
-            database.execute("REPLACE INTO groups VALUES (?, ?, ?)", row)
+            database.execute("REPLACE INTO groups VALUES (?, ?, ?, ?, ?)", row)
         self._group_ids.add(group.id)
 
     def save(self, group_ids: Collection[str], leases: Iterable[Lease], last_lease_id: int) -> None:
@@ -124,6 +136,22 @@ class Store:
             database.execute("REPLACE INTO settings VALUES ('last_lease_id', ?)", [last_lease_id])
         self._group_ids -= departed
         self._lease_ids = set(wanted)
+
+
+def back_up(path: Path, target: Path) -> None:
+    """A consistent copy, even while a controller is writing. Raises InputError."""
+    if not path.exists():
+        raise InputError(f"{path}: there is no store to copy; set NETFOLD_HOME")
+    try:
+        target.touch(mode=0o600, exist_ok=False)
+    except OSError as error:
+        raise InputError(f"{target}: cannot make it: {error.strerror}") from None
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            database.execute("VACUUM INTO ?", [str(target.resolve())])
+    except sqlite3.Error as error:
+        target.unlink()
+        raise InputError(f"{path}: cannot copy it to {target}: {error}") from None
 
 
 def _inspect(path: Path) -> int:

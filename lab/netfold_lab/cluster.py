@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,13 +16,16 @@ from netfold.controller_client import ControllerClient, NoControllerError
 from netfold.errors import InputError, NetfoldError
 from netfold.files import write_file
 from netfold.processes import free_port, hold_lock, python_module, spawn, stop
+from netfold_controller.jobs.runners.local import stop_all
 from netfold_controller.memory.policies.loading import PolicyChoice
+from netfold_controller.service import ServiceOptions
 from netfold_controller.switches.program import Program
 from netfold_lab.fabrics.fabric import Fabric
 
 CONTROLLER = "controller"
 _START_S = 120.0
 _RESTART_S = 1.0  # between two starts of one part
+_UMASK = 0o077  # no tenant may connect to a switch's P4Runtime socket
 _log = logging.getLogger(__name__)
 
 
@@ -32,6 +35,7 @@ class ControllerOptions:
     program: Program | None = None
     host: str = "127.0.0.1"
     port: int = 0
+    service: ServiceOptions = field(default_factory=ServiceOptions)
 
 
 class Cluster:
@@ -43,9 +47,7 @@ class Cluster:
         self.fabric, self.home, self._options, self._log_file = fabric, home, options, log
         self.parts = [*fabric.network.switches, CONTROLLER]
         self._port = options.port or free_port(options.host)
-        self.url = (
-            f"http://{'127.0.0.1' if options.host == '0.0.0.0' else options.host}:{self._port}"
-        )
+        self.url = options.service.url_for(options.host, self._port)
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._start_at_s = dict.fromkeys(self.parts, 0.0)
         self._lock = threading.Lock()
@@ -61,7 +63,8 @@ class Cluster:
         return inherited | {"NETFOLD_HOME": str(self.home)}
 
     def request(self, method: str, path: str, body: object = None) -> Any:
-        client = ControllerClient(self.url, (self.home / "token").read_text())
+        token, certificate = (self.home / "token").read_text(), self._options.service.tls_cert
+        client = ControllerClient(self.url, token, certificate=certificate)
         try:
             return client.request(method, path, body)
         finally:
@@ -90,8 +93,7 @@ class Cluster:
                     error = InputError if code == 2 else NetfoldError
                     where = f"see {self._log_file.name}" if self._log_file else "see above"
                     raise error(f"{_describe(part)} could not start; {where}")
-            with suppress(NoControllerError, FileNotFoundError):
-                status = self.status()
+            if status := self._status_if_up():
                 if all(switch["connected"] for switch in status["switches"]):
                     self._ready = True
                     return
@@ -101,6 +103,16 @@ class Cluster:
             time.sleep(0.05)
         raise NetfoldError(f"the switches did not come up: {'; '.join(problems)}")
 
+    def _status_if_up(self) -> dict[str, Any] | None:
+        try:
+            return self.status()
+        except FileNotFoundError:
+            return None
+        except NoControllerError as error:
+            if error.may_pass:
+                return None
+            raise InputError(f"{error}. --url gives the controller such an address") from None
+
     def _command(self, part: str) -> list[str]:
         if part != CONTROLLER:
             return self.fabric.switch_command(part)
@@ -108,7 +120,13 @@ class Cluster:
         command = python_module(
             "netfold_cli", "controller", "--network", self.home / "network.json"
         )
-        command += ["--host", options.host, "--port", str(self._port)]
+        command += [
+            "--host",
+            options.host,
+            "--port",
+            str(self._port),
+            *options.service.as_arguments(),
+        ]
         if not self._ready:  # later on, the store knows better: the policy may have been changed
             command += ["--policy", str(self.home / "policy.json")]
         if options.program:
@@ -125,6 +143,8 @@ class Cluster:
         network = self.fabric.network.model_copy(update={"switches": switches})
         write_file(self.home / "network.json", network.model_dump_json(indent=2, by_alias=True))
         write_file(self.home / "policy.json", self._options.policy.model_dump_json())
+        if socket := self.fabric.controller_socket:
+            socket.parent.chmod(0o711)  # for ranks that run as their tenants
 
     def _pid_file(self, part: str) -> Path:
         return self.home / f"part{self.parts.index(part)}.pid"
@@ -136,6 +156,8 @@ class Cluster:
                 for part in self.parts:
                     self._revive_if_due(part)
         stop([self._processes.pop(CONTROLLER)] if CONTROLLER in self._processes else [])
+        if self._ready:
+            stop_all(self._options.service.spool_in(self.home), "the cluster was stopped")
         stop(self._processes.values())
 
     def _revive_if_due(self, part: str) -> None:
@@ -149,7 +171,9 @@ class Cluster:
         if part not in self._processes and time.monotonic() >= self._start_at_s[part]:
             self._start_at_s[part] = time.monotonic() + _RESTART_S
             streams: Mapping[str, Any] = {"stdout": self._log_file or 2, "stderr": self._log_file}
-            self._processes[part] = spawn(self._command(part), env=self.environment, **streams)
+            self._processes[part] = spawn(
+                self._command(part), env=self.environment, umask=_UMASK, **streams
+            )
             with suppress(InputError):  # a full disk
                 write_file(self._pid_file(part), str(self._processes[part].pid))
 

@@ -4,13 +4,17 @@ import asyncio
 import signal
 from collections.abc import Callable, Sequence
 
-from netfold_switch.p4runtime.server import serving
+from netfold_switch.p4runtime.server import Tls, serving
 from netfold_switch.pipeline import Pipeline
 from netfold_switch.ports import Port, forwarding
 
 
 def run_switch(
-    ports: Sequence[Port], p4runtime: str, device_id: int, on_ready: Callable[[], None]
+    ports: Sequence[Port],
+    p4runtime: str,
+    device_id: int,
+    on_ready: Callable[[], None],
+    tls: Tls | None = None,
 ) -> None:
     """Runs until SIGINT or SIGTERM. It drops every packet until it is given a program."""
 
@@ -18,7 +22,7 @@ def run_switch(
         stopping = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-        async with serving(pipeline, p4runtime, device_id):
+        async with serving(pipeline, p4runtime, device_id, tls):
             on_ready()
             await stopping.wait()
 

@@ -14,3 +14,12 @@ def address_file() -> Path:
 
 def token_file() -> Path:
     return home_folder() / "token"
+
+
+def certificate_file() -> Path:
+    """Of a controller that serves TLS."""
+    return home_folder() / "certificate.pem"
+
+
+def store_file() -> Path:
+    return home_folder() / "store.sqlite"

@@ -1,81 +1,73 @@
-"""The routes. Each but the health check needs the token."""
+"""Puts the routes together. Each but the health check and the dashboard's files needs a token."""
 
-import hmac
-from typing import Annotated, Any
+from importlib.metadata import version
+from importlib.resources import files
+from mimetypes import guess_type
+from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Path, Request
+from fastapi import FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from starlette.types import ASGIApp, Receive, Scope, Send
+from fastapi.security import HTTPBearer
 
 from netfold.errors import InputError
-from netfold_controller.api.status import status
+from netfold_controller.api import jobs, memory, metrics, overview, tenants
+from netfold_controller.api.guard import PAGE_FILES, Guard, Person
 from netfold_controller.controller import Controller
-from netfold_controller.memory.policies.loading import PolicyChoice
-from netfold_controller.memory.reports import Beat
+from netfold_controller.jobs.tenants import NotFoundError
 from netfold_controller.store import StoreError
 
-MOST_REQUEST_BYTES = 2**20
-_GroupId = Annotated[str, Path(pattern="^[0-9a-zA-Z_-]{1,64}$")]
-_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
-
-class _SizeLimit:
-    """Refuses a request by its headers, before any of its body is read."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = dict(scope.get("headers", ()))
-        too_long = int(headers.get(b"content-length", 0)) > MOST_REQUEST_BYTES
-        if too_long or b"transfer-encoding" in headers:
-            detail = f"a request states its length, which is at most {MOST_REQUEST_BYTES} bytes"
-            await JSONResponse({"detail": detail}, 413)(scope, receive, send)
-        else:
-            await self._app(scope, receive, send)
-
-
-def create_app(controller: Controller, url: str, token: str) -> FastAPI:
-    async def require_token(given: _Bearer) -> None:
-        if not given or not hmac.compare_digest(given.credentials.encode(), token.encode()):
-            detail = "the token is missing or wrong; set NETFOLD_TOKEN"
-            raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-
-    app = FastAPI(title="netfold", docs_url=None, redoc_url=None, openapi_url=None)
-    app.add_middleware(_SizeLimit)
-    guarded = APIRouter(prefix="/v1", dependencies=[Depends(require_token)])
+def create_app(controller: Controller, url: str, token: str, metrics_token: str = "") -> FastAPI:
+    app = FastAPI(
+        title="netfold",
+        version=version("netfold"),
+        docs_url=None,  # those pages load scripts from elsewhere
+        redoc_url=None,
+        openapi_url=None,
+        redirect_slashes=False,
+    )
+    app.state.controller, app.state.url = controller, url
+    tokens = {"operator": token, "monitor": metrics_token}
+    app.add_middleware(Guard, controller=controller, tokens=tokens)
+    bearer = [Security(HTTPBearer())]  # for the OpenAPI document. The guard has checked it
+    for module in (memory, jobs, tenants, overview, metrics):
+        app.include_router(module.router, dependencies=bearer)
 
     @app.get("/health")
     async def health() -> dict[str, bool]:
-        return {"ready": controller.ready.is_set()}
+        """`ready` once every switch has been set up, and `healthy` while nothing is wrong."""
+        ready = controller.ready.is_set()
+        return {"ready": ready, "healthy": ready and not controller.problems}
 
-    @guarded.put("/groups/{group_id}")
-    async def heartbeat(group_id: _GroupId, beat: Beat) -> JSONResponse:
-        return JSONResponse(await controller.heartbeat(group_id, beat))
+    @app.get("/openapi.json", dependencies=bearer)
+    async def openapi(_: Person) -> dict[str, Any]:
+        return app.openapi()
 
-    @guarded.delete("/groups/{group_id}")
-    async def leave(group_id: _GroupId) -> None:
-        controller.leave(group_id)
-
-    @guarded.get("/status")
-    async def get_status(counters: bool = False) -> dict[str, Any]:
-        return await status(controller, url, counters)
-
-    @guarded.put("/policy")
-    async def set_policy(choice: PolicyChoice) -> None:
-        await controller.set_policy(choice)
-
-    @app.exception_handler(InputError)
-    @app.exception_handler(StoreError)
-    async def refuse(request: Request, error: Exception) -> JSONResponse:
-        return JSONResponse({"detail": str(error)}, 507 if isinstance(error, StoreError) else 400)
-
-    @app.exception_handler(RequestValidationError)
-    async def refuse_body(request: Request, error: RequestValidationError) -> JSONResponse:
-        first = error.errors()[0]
-        return JSONResponse({"detail": f"{'.'.join(map(str, first['loc']))}: {first['msg']}"}, 422)
-
-    app.include_router(guarded)
+    for path in PAGE_FILES:
+        app.get(path, include_in_schema=False)(_page_file)
+    for error, status in ((InputError, 400), (NotFoundError, 404), (StoreError, 507)):
+        app.add_exception_handler(error, _Refusal(status))
+    app.exception_handler(RequestValidationError)(_refuse_body)
     return app
+
+
+async def _page_file(request: Request) -> Response:
+    name = PAGE_FILES[request.scope["path"]]
+    content = (files(__package__) / "dashboard" / name).read_bytes()
+    return Response(content, media_type=guess_type(name)[0])
+
+
+class _Refusal:
+    def __init__(self, status: int) -> None:
+        self._status = status
+
+    async def __call__(self, request: Request, error: Exception) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, self._status)
+
+
+async def _refuse_body(request: Request, error: RequestValidationError) -> JSONResponse:
+    first = error.errors()[0]
+    place = [*first["loc"], *([first["ctx"]["key"]] if first["type"] == "unknown_key" else [])]
+    detail = f"{'.'.join(map(str, place))[:200]}: {first['msg'].removeprefix('Value error, ')}"
+    return JSONResponse({"detail": detail[:1000].encode(errors="replace").decode()}, 422)

@@ -17,15 +17,20 @@ from netfold_controller.switches import leases
 _COUNTERS_S = 1.0  # a switch that is stuck must not hold up the rest
 
 
-async def status(controller: Controller, url: str, with_counters: bool) -> dict[str, Any]:
+async def status(
+    controller: Controller, url: str, with_counters: bool, tenant: str | None = None
+) -> dict[str, Any]:
+    """A tenant is shown only its own groups and leases."""
     manager = controller.manager
     names = list(manager.network.switches)
     reads = (_counters(controller, name) for name in names if with_counters)
     counters = dict(zip(names, await asyncio.gather(*reads), strict=False))
+    groups = {id_: g for id_, g in manager.groups.items() if tenant in (None, g.owner.tenant)}
     regions = [
         {
             "id": lease.id,
             "job": manager.groups[lease.group].registration.job,
+            "tenant": groups[lease.group].owner.tenant,
             "group": lease.group,
             "switch": region.switch,
             "base": region.base,
@@ -34,13 +39,14 @@ async def status(controller: Controller, url: str, with_counters: bool) -> dict[
             "packets": counters.get(region.switch, ({}, {}))[1].get(lease.id),
         }
         for lease in manager.leases.values()
+        if lease.group in groups
         for region in lease.regions
     ]
     choice = controller.policy.choice
     return {
         "controller": {"pid": os.getpid(), "url": url},
         "policy": {"name": choice.name, "parameters": choice.parameters},
-        "problems": list(controller.problems.values()),
+        "problems": [] if tenant else list(controller.problems.values()),
         "reallocations": manager.reallocations,
         "switches": [
             {
@@ -48,16 +54,16 @@ async def status(controller: Controller, url: str, with_counters: bool) -> dict[
                 "pid": _pid(switch.pid_file),
                 "connected": name in controller.connections,
                 "address": f"{switch.address}:{switch.udp_port}",
-                "p4runtime": switch.p4runtime,
+                "p4runtime": None if tenant else switch.p4runtime,
                 "slots_total": switch.slots,
                 "slots_free": switch.slots
                 - sum(lease.slots for lease in manager.leases.values() if name in lease.switches),
-                "packets": counters.get(name, ({}, {}))[0],
+                "packets": {} if tenant else counters.get(name, ({}, {}))[0],
             }
             for name, switch in manager.network.switches.items()
         ],
         "leases": regions,
-        "groups": [_group(manager, group) for group in manager.groups.values()],
+        "groups": [_group(manager, group) for group in groups.values()],
     }
 
 
@@ -88,6 +94,8 @@ def _group(manager: MemoryManager, group: Group) -> dict[str, Any]:
     return {
         "id": group.id,
         "job": group.registration.job,
+        "job_id": group.owner.job_id or None,
+        "tenant": group.owner.tenant,
         "ranks": len(group.registration.members),
         "slots": slots,
         "reason": _reason(manager, group),

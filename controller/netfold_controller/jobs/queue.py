@@ -139,6 +139,9 @@ class Queue:
         end, start = (0.5 ** ((use.counted_at - at) / HALF_LIFE_S) for at in (ended_at, started_at))
         use.recent_workers += workers * (end - start)
 
+    def count_waiting(self, tenant: str) -> int:
+        return len(self._lines.get(tenant, ()))
+
     def why_waiting(self, job_id: str) -> str:
         """As of the last `schedule`. It names no other tenant, nor any of their jobs."""
         return self._reasons.get(job_id, "other jobs are ahead of it")

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from netfold import timing
 from netfold.timing import Profile
 from netfold_controller.memory.policies import Demand
-from netfold_controller.memory.reports import Progress, Registration
+from netfold_controller.memory.reports import Owner, Progress, Registration
 from netfold_controller.memory.trees import Tree
 
 MOST_WINDOW = 512  # packets. More only lengthens queues
-_ASSUMED_ROUND_TRIP_S = 250e-6
+ASSUMED_ROUND_TRIP_S = 250e-6
 _IDLE_S = 5.0
 _IDLE_STEPS = 4
 _LEAST_GAIN = 0.03  # that is worth a second path
@@ -24,6 +24,7 @@ class Group:
     tree: Tree
     arrived_at: float
     heard_at: float
+    owner: Owner = field(default_factory=Owner)
     progress: Progress = field(default_factory=Progress)
     round_trip_s: float | None = None
     holding: int = 0
@@ -48,7 +49,7 @@ class Group:
             step_bytes=self.progress.step_bytes if measured else 2**20,
             compute_s=self.progress.compute_s if measured else 0,
             link_bps=self.tree.link_bps,
-            round_trip_s=(self.round_trip_s or _ASSUMED_ROUND_TRIP_S) / self._slot_use,
+            round_trip_s=(self.round_trip_s or ASSUMED_ROUND_TRIP_S) / self._slot_use,
             switch_limit_bps=self.tree.switch_limit_bps,
         )
 

@@ -20,7 +20,8 @@ from netfold_controller.memory.groups import Group
 from netfold_controller.memory.layout import Claim, Place, lay_out
 from netfold_controller.memory.leases import Lease, cells_of, make_regions, next_lease_id
 from netfold_controller.memory.policies import Decision, Snapshot
-from netfold_controller.memory.reports import Beat, Registration
+from netfold_controller.memory.quotas import Allowance, hold_to_allowances
+from netfold_controller.memory.reports import Beat, Owner, Registration
 from netfold_controller.memory.trees import choose_tree
 from netfold_controller.network import Network
 from netfold_controller.store import Store, StoredGroup
@@ -45,6 +46,7 @@ class MemoryManager:
         self.leases: dict[str, Lease] = {}  # by group
         self.recalls: dict[int, Recall] = {}  # by lease
         self.connected: set[str] = set()
+        self.allowances: dict[str, Allowance] = {}  # by tenant
         self.reallocations = 0
         self._on_switch: dict[str, set[int]] = {name: set() for name in network.switches}
         self._last_id = store.last_lease_id
@@ -59,7 +61,7 @@ class MemoryManager:
 
     def _admit(self, stored: StoredGroup, now_at: float) -> Group:
         tree = choose_tree(stored.registration, self.network, self._limits)
-        group = Group(stored.id, stored.registration, tree, stored.arrived_at, now_at)
+        group = Group(stored.id, stored.registration, tree, stored.arrived_at, now_at, stored.owner)
         self.groups[stored.id] = group
         return group
 
@@ -72,7 +74,7 @@ class MemoryManager:
 
     # Groups
 
-    def hear(self, group_id: str, beat: Beat, now_at: float) -> bool:
+    def hear(self, group_id: str, beat: Beat, now_at: float, owner: Owner | None = None) -> bool:
         """Returns whether to decide anew. Raises StoreError if a new group cannot be saved."""
         if group_id in self._departed:  # this beat was overtaken by the group's last word
             return False
@@ -82,7 +84,7 @@ class MemoryManager:
             fixed = Registration(
                 **{name: getattr(beat, name) for name in Registration.model_fields}
             )
-            stored = StoredGroup(group_id, fixed, now_at)
+            stored = StoredGroup(group_id, fixed, now_at, owner or Owner())
             self._store.add_group(stored)
             group = self._admit(stored, now_at)
         was_idle = group.idle
@@ -138,8 +140,13 @@ class MemoryManager:
         for group_id in self._pinned():
             for switch in self.leases[group_id].switches:
                 capacity[switch] -= self.leases[group_id].slots
-        demands = (group.demand(now_at) for group in self._contenders())
-        return Snapshot(tuple(d for d in demands if d.min_slots <= d.max_slots), capacity, state)
+        asked = [(group.owner.tenant, group.demand(now_at)) for group in self._contenders()]
+        demands, refusals = hold_to_allowances(
+            [(tenant, d) for tenant, d in asked if d.min_slots <= d.max_slots], self.allowances
+        )
+        for group_id, reason in refusals.items():
+            self.groups[group_id].slots, self.groups[group_id].reason = 0, reason
+        return Snapshot(demands, capacity, state)
 
     def adopt(self, decision: Decision, snapshot: Snapshot) -> None:
         for demand in snapshot.groups:
@@ -180,11 +187,15 @@ class MemoryManager:
         claims: dict[str, Claim] = {}
         slots = {name: switch.slots for name, switch in self.network.switches.items()}
         members = dict.fromkeys(slots, self._limits.max_members)
+        quotas = {tenant: allowance.slots for tenant, allowance in self.allowances.items()}
         for group in sorted(self.groups.values(), key=lambda g: (g.id not in pinned, g.idle)):
             lease = self.leases.get(group.id)
             holds_on = group.id in pinned or group.idle
             size = (lease.slots if lease else 0) if holds_on else group.slots
             if not size or not (holds_on or self._reachable(group)):
+                continue
+            quota = quotas.get(group.owner.tenant)
+            if quota is not None and size > quota and group.id not in pinned:
                 continue
             below = group.tree.children
             if any(len(below[name]) + 1 > members[name] for name in below):
@@ -192,6 +203,8 @@ class MemoryManager:
                 group.reason = f"a switch's tables hold {self._limits.max_members} ranks in all"
             elif all(size <= slots[name] for name in below):
                 claims[group.id] = Claim(size, list(below))
+                if quota is not None:
+                    quotas[group.owner.tenant] = quota - size
                 for name in below:
                     slots[name] -= size
                     members[name] -= len(below[name]) + 1

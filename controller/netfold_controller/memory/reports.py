@@ -1,7 +1,7 @@
 """What a group's heartbeat says."""
 
 from ipaddress import IPv4Address
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -9,6 +9,13 @@ from netfold.collective.native import CELL_BYTES, MAX_CELLS
 
 _Count = Annotated[int, Field(ge=0, lt=2**63)]
 _Measure = Annotated[float, Field(ge=0, le=1e18)]
+
+
+class Owner(NamedTuple):
+    """Whose token a group's heartbeats carry. No heartbeat has a say in it."""
+
+    tenant: str = ""
+    job_id: str = ""  # if it was started by `netfold submit`
 
 
 class _Part(BaseModel):

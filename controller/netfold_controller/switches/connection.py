@@ -68,8 +68,14 @@ class Connection:
 @asynccontextmanager
 async def connect(name: str, access: SwitchAccess, program: Program) -> AsyncIterator[Connection]:
     """Loads the program unless the switch has it. Raises SwitchError once the switch is lost."""
+    tls, was_reached = access.tls, False
     options = finsy.SwitchOptions(
-        p4info=program.p4info_path, p4blob=program.json_path, device_id=access.device_id
+        p4info=program.p4info_path,
+        p4blob=program.json_path,
+        device_id=access.device_id,
+        channel_credentials=(
+            finsy.GRPCCredentialsTLS(tls.ca, tls.cert, tls.key, tls.name) if tls else None
+        ),
     )
     switch = finsy.Switch(name, access.p4runtime, options)
     try:
@@ -77,6 +83,7 @@ async def connect(name: str, access: SwitchAccess, program: Program) -> AsyncIte
             if not (switch.is_up and switch.is_primary):
                 taken = "another controller holds it"
                 raise SwitchError(taken if switch.is_up else "it did not take the program")
+            was_reached = True
             limit.reschedule(None)
             switch.ee.on(finsy.SwitchEvent.CHANNEL_DOWN, lambda _: _end(limit))
             try:
@@ -84,7 +91,8 @@ async def connect(name: str, access: SwitchAccess, program: Program) -> AsyncIte
             finally:
                 switch.ee.remove_all_listeners()
     except TimeoutError:
-        raise SwitchError("the connection was lost") from None
+        silence = "it does not answer" + (", or one side refuses the other's TLS" if tls else "")
+        raise SwitchError("the connection was lost" if was_reached else silence) from None
     except finsy.P4ClientError as error:
         causes = {detail.message for detail in error.details.values()} or {error.message}
         raise SwitchError(f"{error.code.name}: {'; '.join(sorted(causes))}") from None

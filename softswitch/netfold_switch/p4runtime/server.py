@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 from finsy.proto import p4r, p4r_grpc, rpc_status
@@ -20,6 +20,14 @@ _Set = p4r.SetForwardingPipelineConfigRequest
 _Get = p4r.GetForwardingPipelineConfigRequest
 _ENTITIES_A_RESPONSE = 1000
 _MOST_MESSAGE_BYTES = 64 * 2**20
+
+
+class Tls(NamedTuple):
+    """In PEM. With an authority, only clients that it has signed are heard."""
+
+    certificate: bytes
+    key: bytes
+    client_authority: bytes | None = None
 
 
 @asynccontextmanager
@@ -140,7 +148,9 @@ class Service:
 
 
 @asynccontextmanager
-async def serving(pipeline: Pipeline, address: str, device_id: int) -> AsyncIterator[None]:
+async def serving(
+    pipeline: Pipeline, address: str, device_id: int, tls: Tls | None = None
+) -> AsyncIterator[None]:
     """`address` is host:port, or unix:path."""
     server = grpc.aio.server(
         options=[
@@ -150,7 +160,12 @@ async def serving(pipeline: Pipeline, address: str, device_id: int) -> AsyncIter
     )
     p4r_grpc.add_P4RuntimeServicer_to_server(Service(pipeline, device_id), server)  # type: ignore[arg-type]
     try:
-        server.add_insecure_port(address)
+        if tls:
+            pairs, authority = [(tls.key, tls.certificate)], tls.client_authority
+            credentials = grpc.ssl_server_credentials(pairs, authority, bool(authority))
+            server.add_secure_port(address, credentials)
+        else:
+            server.add_insecure_port(address)
     except RuntimeError:
         raise OSError(f"cannot listen on {address}") from None
     await server.start()

@@ -1,0 +1,14 @@
+"""`netfold backup`: a copy of the controller's store."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def backup(file: Annotated[Path, typer.Argument(help="It must not exist yet.")]) -> None:
+    """Copy the controller's store to a file, safely even while it runs."""
+    from netfold.home import store_file
+    from netfold_controller.store import back_up
+
+    back_up(store_file(), file)

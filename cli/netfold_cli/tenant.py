@@ -1,0 +1,159 @@
+"""`netfold tenant`: who may use the cluster, and how much of it."""
+
+import sys
+from datetime import datetime
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from netfold.errors import InputError
+from netfold.units import format_size
+from netfold_cli.printing import JsonFlag, print_json, print_table, printable
+
+tenant = typer.Typer(
+    help="Add tenants, set their shares, and report their use.", no_args_is_help=True
+)
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+Weight = Annotated[
+    float | None, typer.Option(help="Of its share of workers and of switch memory.  [default: 1]")
+]
+MaxWorkers = Annotated[str | None, typer.Option(metavar="N|none", help="That it may run at once.")]
+MaxSlots = Annotated[str | None, typer.Option(metavar="N|none", help="That it may hold at once.")]
+Account = Annotated[
+    str | None, typer.Option(metavar="USER", help="The Unix account that its commands run as.")
+]
+
+
+def _request(method: str, path: str, body: object = None) -> Any:
+    from netfold.jobs import Client
+
+    # A change that is sent twice could lose the token that the first one made.
+    with Client(patience_s=0) as client:
+        try:
+            return client.request(method, f"/v1/{path}", body)
+        except InputError as error:
+            raise InputError(str(error).removeprefix("body.")) from None
+
+
+def _path(name: str) -> str:
+    return f"tenants/{quote(name, safe='', errors='replace')}"
+
+
+def _terms(
+    weight: float | None, max_workers: str | None, max_slots: str | None, account: str | None
+) -> dict[str, object]:
+    given = {"weight": weight, "max_workers": max_workers, "max_slots": max_slots}
+    terms = {
+        key: None if value == "none" else value for key, value in given.items() if value is not None
+    }
+    return {**terms, **({"account": account} if account else {})}
+
+
+def _print_tenants(tenants: list[dict[str, Any]]) -> None:
+    def of_quota(used: int, most: int | None) -> str:
+        return str(used) if most is None else f"{used} of {most}"
+
+    print_table(
+        ["tenant", ">weight", ">workers", ">slots", "account", "state"],
+        (
+            (
+                one["name"],
+                f"{one['weight']:g}",
+                of_quota(one["workers"], one["max_workers"]),
+                of_quota(one["slots"], one["max_slots"]),
+                one["account"] or "",
+                "revoked" if one["revoked"] else "cannot submit" if one["cannot_run"] else "active",
+            )
+            for one in tenants
+        ),
+    )
+
+
+def _report(found: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+        return
+    _print_tenants([found])
+    if "token" in found:
+        print(f"\nIts token, which is not shown again:\nNETFOLD_TOKEN={found['token']}")
+    if found["cannot_run"] and not found["revoked"]:
+        print(printable(f"netfold: {found['cannot_run']}"), file=sys.stderr)
+
+
+@tenant.command()
+def add(
+    name: Name,
+    weight: Weight = None,
+    max_workers: MaxWorkers = None,
+    max_slots: MaxSlots = None,
+    account: Account = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Add a tenant, and print its token."""
+    terms = _terms(weight, max_workers, max_slots, account)
+    _report(_request("POST", "tenants", {"name": name} | terms), as_json)
+
+
+@tenant.command("set")
+def change(
+    name: Name,
+    weight: Weight = None,
+    max_workers: MaxWorkers = None,
+    max_slots: MaxSlots = None,
+    account: Account = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Change a tenant's weight, quotas or account. Its running jobs run on."""
+    _report(
+        _request("PATCH", _path(name), _terms(weight, max_workers, max_slots, account)), as_json
+    )
+
+
+@tenant.command("list")
+def list_tenants(as_json: JsonFlag = False) -> None:
+    """List the tenants, with what each holds now."""
+    found = _request("GET", "tenants")
+    if as_json:
+        print_json(found)
+    else:
+        _print_tenants(found["tenants"])
+
+
+@tenant.command()
+def token(name: Name, as_json: JsonFlag = False) -> None:
+    """Replace a tenant's token, or let a revoked tenant back in."""
+    _report(_request("POST", f"{_path(name)}/token"), as_json)
+
+
+@tenant.command()
+def revoke(name: Name, as_json: JsonFlag = False) -> None:
+    """End a tenant's token, cancel its jobs and take back its slots."""
+    _report(_request("POST", f"{_path(name)}/revoke"), as_json)
+
+
+@tenant.command()
+def usage(
+    since: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="A day, in UTC.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Report what each tenant has used."""
+    found = _request("GET", f"usage?since={since.date()}" if since else "usage")
+    if as_json:
+        print_json(found)
+        return
+    print_table(
+        ["tenant", ">jobs", ">worker hours", ">GPU hours", ">slot hours", ">by switch", ">by ring"],
+        (
+            (
+                row["tenant"],
+                f"{row['jobs']:,.0f}",
+                *(f"{row[key] / 3600:,.3f}" for key in ("worker_s", "gpu_s", "slot_s")),
+                *(format_size(row[key]) for key in ("switch_bytes", "ring_bytes")),
+            )
+            for row in found["tenants"]
+        ),
+    )

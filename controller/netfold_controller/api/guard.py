@@ -1,0 +1,117 @@
+"""Who is calling, and what is refused before any route sees it."""
+
+import hmac
+from typing import Annotated, Literal, NamedTuple
+from urllib.parse import urlsplit
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.responses import JSONResponse
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from netfold_controller.controller import Controller
+from netfold_controller.jobs.tenants import OPERATOR, hash_token
+
+MOST_REQUEST_BYTES = 2**20
+PAGE_FILES = {"/": "index.html", "/dashboard.js": "dashboard.js", "/dashboard.css": "dashboard.css"}
+OPEN_PATHS = {"/health", *PAGE_FILES}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none';"
+    " form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+Role = Literal["operator", "tenant", "job", "monitor"]
+
+
+class Caller(NamedTuple):
+    role: Role
+    tenant: str = OPERATOR
+    job_id: str = ""
+
+    @property
+    def sees(self) -> str | None:
+        """The one tenant whose affairs it may see, or None for all."""
+        return None if self.role == "operator" else self.tenant
+
+    def may_see(self, tenant: str) -> bool:
+        return self.sees in (None, tenant)
+
+
+class Guard:
+    """It goes by the headers alone, so a stranger's body is never read.
+
+    A token comes only in a header, never in a cookie, so a browser sends none by itself.
+    """
+
+    def __init__(self, app: ASGIApp, controller: Controller, tokens: dict[Role, str]) -> None:
+        self._app, self._scheduler = app, controller.scheduler
+        self._hashes = {role: hash_token(token) for role, token in tokens.items() if token}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        headers = Headers(scope=scope)
+        scope["caller"] = caller = self._identify(headers.get("authorization", ""))
+        app = self._app
+        if _is_from_elsewhere(headers):
+            app = JSONResponse({"detail": "requests from another origin's pages are refused"}, 403)
+        elif not caller and scope["path"] not in OPEN_PATHS:
+            detail = "the token is missing or wrong; set NETFOLD_TOKEN"
+            app = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        elif (
+            int(headers.get("content-length", 0)) > MOST_REQUEST_BYTES
+            or "transfer-encoding" in headers
+        ):
+            detail = f"a request states its length, which is at most {MOST_REQUEST_BYTES} bytes"
+            app = JSONResponse({"detail": detail}, 413)
+        await app(scope, receive, send_with_headers)
+
+    def _identify(self, authorization: str) -> Caller | None:
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() != "bearer":
+            return None
+        digest, scheduler = hash_token(token.strip()), self._scheduler
+        for role, known in self._hashes.items():
+            if hmac.compare_digest(digest, known):
+                return Caller(role)
+        if tenant := scheduler.tenants.by_token_hash.get(digest):
+            return Caller("tenant", tenant.name)
+        if job_id := scheduler.by_token_hash.get(digest):
+            return Caller("job", scheduler.launched[job_id].tenant, job_id)
+        return None
+
+
+def _is_from_elsewhere(headers: Headers) -> bool:
+    try:
+        return "origin" in headers and urlsplit(headers["origin"]).netloc != headers.get("host")
+    except ValueError:
+        return True
+
+
+class _OneOf:
+    def __init__(self, *roles: Role) -> None:
+        self._roles = roles
+
+    async def __call__(self, request: Request) -> Caller:
+        caller: Caller = request.scope["caller"]
+        if caller.role not in self._roles:
+            needed = " or ".join(f"the {role}'s" for role in self._roles)
+            raise HTTPException(403, f"this needs {needed} token, not a {caller.role}'s")
+        return caller
+
+
+async def _controller(request: Request) -> Controller:
+    controller: Controller = request.app.state.controller
+    return controller
+
+
+Running = Annotated[Controller, Depends(_controller)]
+Operator = Annotated[Caller, Depends(_OneOf("operator"))]
+Person = Annotated[Caller, Depends(_OneOf("operator", "tenant"))]
+Worker = Annotated[Caller, Depends(_OneOf("operator", "tenant", "job"))]
+Monitor = Annotated[Caller, Depends(_OneOf("operator", "monitor"))]

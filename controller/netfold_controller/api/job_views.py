@@ -1,0 +1,94 @@
+"""A job as the API shows it."""
+
+from collections import defaultdict
+from typing import Any
+
+from netfold import timing
+from netfold_controller.controller import Controller
+from netfold_controller.jobs.records import Job
+from netfold_controller.memory.groups import Group
+from netfold_controller.memory.manager import MemoryManager
+
+
+def describe_jobs(controller: Controller, jobs: list[Job]) -> list[dict[str, Any]]:
+    scheduler, groups = controller.scheduler, defaultdict(list)
+    for group in controller.manager.groups.values():
+        groups[group.owner.job_id].append(group)
+    return [
+        _describe(job, scheduler.reason(job))
+        | traffic(controller.manager, groups.get(job.id, []), controller.now_at())
+        for job in (scheduler.launched.get(stored.id, stored) for stored in jobs)
+    ]
+
+
+def _describe(job: Job, reason: str) -> dict[str, Any]:
+    spec = job.spec
+    return {
+        "id": job.id,
+        "name": spec.name,
+        "tenant": job.tenant,
+        "state": job.state,
+        "reason": reason,
+        "exit_code": job.exit_code,
+        "workers": spec.workers,
+        "gpus": spec.gpus,
+        "priority": spec.priority,
+        "hosts": job.hosts,
+        "attempts": job.attempts,
+        "submitted_at": job.submitted_at,
+        "started_at": job.started_at,
+        "ended_at": job.ended_at,
+        "deadline_at": job.deadline_at,
+        "steps": job.measured.steps,
+        "total_steps": spec.steps,
+    }
+
+
+def traffic(manager: MemoryManager, groups: list[Group], now_at: float) -> dict[str, Any]:
+    """Of one job's groups, as they run now. Rate and end are those of its busiest."""
+    if not groups:
+        return {"slots": 0, "path": None, "rate_bps": None, "step_s": None, "expected_end_at": None}
+    slots = {g.id: lease.slots if (lease := manager.leases.get(g.id)) else 0 for g in groups}
+    paths = set()
+    for group in groups:
+        ring_share = group.split(slots[group.id])[0] if slots[group.id] else 1
+        paths |= {"switch"} if ring_share < 1 else set()
+        paths |= {"ring"} if ring_share else set()
+    busiest = max(groups, key=lambda group: group.progress.step_bytes)
+    progress, steps_left = busiest.progress, busiest.demand(now_at).steps_left
+    step_s = None
+    if progress.step_bytes and progress.rate_bps:
+        step_s = min(1e9, progress.compute_s + 8 * progress.step_bytes / progress.rate_bps)
+    elif progress.step_bytes:
+        step_s = timing.step_time_s(busiest.profile, slots[busiest.id])
+    return {
+        "slots": sum(slots.values()),
+        "path": "+".join(sorted(paths, reverse=True)),
+        "rate_bps": progress.rate_bps,
+        "step_s": step_s,
+        "expected_end_at": now_at + steps_left * step_s if steps_left and step_s else None,
+    }
+
+
+def history_row(job: Job) -> dict[str, Any]:
+    """What was not measured, because the job never summed anything, is null."""
+    spec, measured = job.spec, job.measured
+    was_measured = measured.step_bytes > 0
+    ran_all_steps = job.state == "succeeded" and spec.steps
+    return {
+        "id": job.id,
+        "name": spec.name,
+        "tenant": job.tenant,
+        "state": job.state,
+        "arrived_at": job.submitted_at,
+        "started_at": job.started_at,
+        "ended_at": job.ended_at,
+        "workers": spec.workers,
+        "weight": spec.weight,
+        "deadline_at": job.deadline_at,
+        "total_steps": spec.steps if ran_all_steps else measured.steps or None,
+        **{
+            name: value if was_measured else None
+            for name, value in measured.model_dump(exclude={"steps"}).items()
+        },
+    }

@@ -1,0 +1,190 @@
+"""The routes of jobs. Another tenant's job is answered as one that does not exist."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query
+from fastapi.responses import JSONResponse
+
+from netfold.errors import InputError
+from netfold.jobs.spec import JobSpec
+from netfold.timing import Profile
+from netfold_controller.api.guard import Caller, Person, Running
+from netfold_controller.api.job_views import describe_jobs, history_row
+from netfold_controller.controller import Controller
+from netfold_controller.jobs.outlook import deadline_outlook
+from netfold_controller.jobs.records import Job, State
+from netfold_controller.jobs.runners.logs import LAUNCHER, LogReader, rank_log
+from netfold_controller.memory.groups import ASSUMED_ROUND_TRIP_S, MOST_WINDOW
+
+_LOG_PAGE_BYTES = 2**20
+_LOG_PIECE_BYTES = 2**18
+_JobId = Annotated[str, Path(pattern="^[1-9][0-9]{0,17}$")]
+_After = Annotated[int, Query(ge=0, lt=2**63, description="Only jobs with a higher id, in order.")]
+_Limit = Annotated[int, Query(ge=1, le=1000)]
+
+router = APIRouter(prefix="/v1", tags=["jobs"])
+
+
+@router.post("/jobs", status_code=201)
+async def submit(
+    spec: JobSpec,
+    caller: Person,
+    controller: Running,
+    key: Annotated[
+        str | None, Query(max_length=64, description="Makes it safe to send a second time.")
+    ] = None,
+) -> dict[str, Any]:
+    """Answers once the job is on disk."""
+    job = await controller.scheduler.submit(caller.tenant, spec, key)
+    return describe_jobs(controller, [job])[0]
+
+
+@router.post("/forecasts")
+async def forecast(spec: JobSpec, caller: Person, controller: Running) -> dict[str, Any]:
+    """Where and when the job would start, and whether it could meet its deadline."""
+    scheduler, routes = controller.scheduler, controller.manager.network.routes
+    job, (start_at, hosts, reason) = await scheduler.forecast(caller.tenant, spec)
+    wait_s = None if start_at is None else max(0, start_at - job.submitted_at)
+    switches = list(controller.manager.network.switches)
+    if routes and routes.depth.keys() >= set(hosts):
+        on_the_way = {node for host in hosts for node in routes.path(hosts[0], host)}
+        on_the_way |= {routes.parent(host) or "" for host in hosts}
+        switches = [name for name in switches if name in on_the_way]
+    deadline = None
+    if job.deadline_at is not None:
+        most_slots = min(scheduler.most_slots(job.tenant), max(2 * MOST_WINDOW, spec.min_slots))
+        most_slots = most_slots if spec.max_slots is None else min(most_slots, spec.max_slots)
+        left_s, profile = job.deadline_at - job.submitted_at, _profile(controller, job, hosts)
+        outlook = deadline_outlook(spec, left_s, wait_s, profile, most_slots)
+        deadline = {"at": job.deadline_at, **outlook._asdict()}
+    return {
+        "name": spec.name,
+        "workers": spec.workers,
+        "hosts": hosts,
+        "switches": switches,
+        "wait_s": wait_s,
+        "reason": reason,
+        "deadline": deadline,
+    }
+
+
+def _profile(controller: Controller, job: Job, hosts: tuple[str, ...]) -> Profile | None:
+    """As the job says, or else as the tenant's last job of that name was measured."""
+    spec, network = job.spec, controller.manager.network
+    link_bps = network.link_bps
+    if (routes := network.routes) and hosts and routes.depth.keys() >= set(hosts):
+        links = {link for host in hosts for link in routes.path_links(hosts[0], host)}
+        link_bps = min((link.rate_bps or link_bps for link in links), default=link_bps)
+    profile = Profile(spec.workers, 0, 0, link_bps, ASSUMED_ROUND_TRIP_S)
+    if last := controller.scheduler.table.last_measured(job.tenant, spec.name):
+        profile = replace(profile, **last.measured.model_dump(exclude={"steps", "link_bps"}))
+    elif spec.step_bytes is None or spec.compute_s is None:
+        return None
+    return replace(
+        profile, **spec.model_dump(include={"step_bytes", "compute_s"}, exclude_none=True)
+    )
+
+
+@router.get("/jobs")
+async def list_jobs(
+    caller: Person,
+    controller: Running,
+    state: State | None = None,
+    tenant: str | None = None,
+    after: _After | None = None,
+    limit: _Limit = 100,
+) -> JSONResponse:
+    """Without `after`: those that run, then those that wait, then those that ended last."""
+    table, whose = controller.scheduler.table, caller.sees or tenant
+    if tenant and not caller.may_see(tenant):
+        return JSONResponse({"jobs": [], "counts": {}})
+    jobs = (
+        table.current(whose, state, limit)
+        if after is None
+        else table.page(whose, state, after, limit)
+    )
+    counts = count_states(controller, whose)
+    return JSONResponse({"jobs": describe_jobs(controller, jobs), "counts": counts})
+
+
+def count_states(controller: Controller, whose: str | None) -> Counter[str]:
+    counts = Counter[str]()
+    for (tenant, state), count in controller.scheduler.table.counts().items():
+        if whose in (None, tenant):
+            counts[state] += count
+    return counts
+
+
+@router.get("/jobs/{job_id}")
+async def get_job(
+    job_id: _JobId,
+    caller: Person,
+    controller: Running,
+    wait_s: Annotated[float, Query(ge=0, le=2, description="For the job to end.")] = 0,
+) -> dict[str, Any]:
+    await controller.scheduler.until_ended(_find(controller, job_id, caller), wait_s)
+    job = _find(controller, job_id, caller)
+    spec = job.spec.model_dump(by_alias=True, exclude={"environment"})  # which may hold secrets
+    return describe_jobs(controller, [job])[0] | {"spec": spec}
+
+
+@router.post("/jobs/{job_id}/cancel")
+async def cancel(job_id: _JobId, caller: Person, controller: Running) -> dict[str, Any]:
+    """A job that has ended stays as it is."""
+    job = controller.scheduler.cancel(_find(controller, job_id, caller))
+    return describe_jobs(controller, [job])[0]
+
+
+@router.get("/jobs/{job_id}/logs")
+async def logs(
+    job_id: _JobId,
+    caller: Person,
+    controller: Running,
+    attempt: Annotated[int, Query(ge=1, le=1000)] = 1,
+    rank: Annotated[int | None, Query(ge=0)] = None,
+    launcher: bool = False,
+    whole_lines: bool = False,
+    cursor: Annotated[
+        str, Query(pattern=r"^([0-9]{1,18}(,[0-9]{1,18})*)?$", description="From the last answer.")
+    ] = "",
+) -> JSONResponse:
+    """The next pieces of each rank's output, or of one rank's, or of the launcher's."""
+    job = _find(controller, job_id, caller)
+    if rank is not None and rank >= job.spec.workers:
+        raise InputError(f"job {job.id} has ranks 0 to {job.spec.workers - 1}, not {rank}")
+    ranks = range(job.spec.workers) if rank is None else [rank]
+    streams: list[tuple[int | None, str]] = [(rank, rank_log(rank)) for rank in ranks]
+    if launcher:
+        streams = [(None, LAUNCHER), (None, f"{LAUNCHER}_slurm")]
+    offsets = [*map(int, cursor.split(","))] if cursor else [0] * len(streams)
+    if len(offsets) != len(streams):
+        raise InputError("the cursor is from a request for other ranks")
+    reader = LogReader(controller.scheduler.folder(job, attempt))
+    may_grow = whole_lines and attempt == job.attempts and job.token_hash is not None
+    pieces, more, room = [], False, _LOG_PAGE_BYTES
+    for index, (number, name) in enumerate(streams):
+        text, offsets[index], has_more = reader.read(
+            name, offsets[index], _LOG_PIECE_BYTES, may_grow
+        )
+        pieces += [{"rank": number, "text": text}] if text else []
+        room -= len(text)
+        more |= has_more or room <= 0
+        if room <= 0 or (has_more and not whole_lines):  # unless following, one rank at a time
+            break
+    place = {"cursor": ",".join(map(str, offsets)), "more": more, "attempts": job.attempts}
+    return JSONResponse({"pieces": pieces, "ended": job.ended_at is not None} | place)
+
+
+@router.get("/history")
+async def history(
+    caller: Person, controller: Running, after: _After = 0, limit: _Limit = 1000
+) -> JSONResponse:
+    """The jobs that ran and have ended, as a trace for the simulator."""
+    jobs = controller.scheduler.table.history(caller.sees, after, limit)
+    return JSONResponse({"jobs": [*map(history_row, jobs)]})
+
+
+def _find(controller: Controller, job_id: str, caller: Caller) -> Job:
+    return controller.scheduler.find(job_id, caller.sees)

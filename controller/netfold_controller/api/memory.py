@@ -1,0 +1,54 @@
+"""The routes of switch memory: groups' heartbeats, the status and the policy."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Path, Request
+from fastapi.responses import JSONResponse
+
+from netfold_controller.api.guard import Caller, Operator, Person, Running, Worker
+from netfold_controller.api.status import status
+from netfold_controller.memory.policies.loading import PolicyChoice
+from netfold_controller.memory.reports import Beat, Owner
+
+MOST_GROUPS = 512  # of one tenant
+_GroupId = Annotated[str, Path(pattern="^[0-9a-zA-Z_-]{1,64}$")]
+
+router = APIRouter(prefix="/v1", tags=["memory"])
+
+
+def _own(group_id: str, caller: Caller) -> str:
+    """Each token has ids of its own, so none can name another's group, or learn that it exists."""
+    return group_id if caller.role == "operator" else f"{caller.tenant}/{caller.job_id}/{group_id}"
+
+
+@router.put("/groups/{group_id}")
+async def heartbeat(
+    group_id: _GroupId, beat: Beat, caller: Worker, controller: Running
+) -> JSONResponse:
+    """Registers a group, keeps its lease alive, and tells it of a new one."""
+    own_id, groups = _own(group_id, caller), controller.manager.groups
+    if own_id not in groups and caller.role != "operator":
+        if sum(group.owner.tenant == caller.tenant for group in groups.values()) >= MOST_GROUPS:
+            raise HTTPException(429, f"a tenant may have {MOST_GROUPS} groups at once")
+        if job := controller.scheduler.launched.get(caller.job_id):
+            beat = beat.model_copy(update={"job": job.spec.name})
+    owner = Owner(caller.tenant, caller.job_id)
+    return JSONResponse(await controller.heartbeat(own_id, beat, owner))
+
+
+@router.delete("/groups/{group_id}")
+async def leave(group_id: _GroupId, caller: Worker, controller: Running) -> None:
+    controller.leave(_own(group_id, caller))
+
+
+@router.get("/status")
+async def get_status(
+    request: Request, caller: Person, controller: Running, counters: bool = False
+) -> dict[str, Any]:
+    """The switches, and the leases and groups that the caller may see."""
+    return await status(controller, request.app.state.url, counters, caller.sees)
+
+
+@router.put("/policy")
+async def set_policy(choice: PolicyChoice, _: Operator, controller: Running) -> None:
+    await controller.set_policy(choice)

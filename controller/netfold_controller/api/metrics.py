@@ -1,0 +1,83 @@
+"""Metrics for Prometheus, read from the controller's own state at each scrape."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from netfold_controller.api.guard import Monitor, Running
+from netfold_controller.api.job_views import traffic
+from netfold_controller.controller import Controller
+from netfold_controller.journal import Holder
+
+router = APIRouter(tags=["dashboard"])
+
+_USAGE = {
+    "worker_s": ("worker_seconds", "Workers times the seconds that they ran."),
+    "gpu_s": ("gpu_seconds", "GPUs times the seconds that they were held."),
+    "slot_s": ("slot_seconds", "Slots times the seconds that they were held."),
+    "switch_bytes": ("switch_bytes", "Tensor bytes that switches summed."),
+    "ring_bytes": ("ring_bytes", "Tensor bytes that rings summed."),
+}
+
+
+@router.get("/metrics")
+async def metrics(_: Monitor, controller: Running) -> Response:
+    return Response(generate_latest(_Metrics(controller)), media_type=CONTENT_TYPE_LATEST)
+
+
+def _family(
+    name: str, meaning: str, labels: Sequence[str], rows: Iterable[tuple[Sequence[str], float]]
+) -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"netfold_{name}", meaning, labels=labels)
+    for values, amount in rows:
+        family.add_metric(values, amount)
+    return family
+
+
+class _Metrics(Collector):
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+
+    def collect(self) -> Iterator[Metric]:
+        controller = self._controller
+        moves, problems = controller.manager.reallocations, len(controller.problems)
+        yield _family("problems", "Parts that do not work just now.", [], [([], problems)])
+        yield _family("reallocations_total", "Leases that replaced another.", [], [([], moves)])
+        yield from self._of_switches()
+        yield from self._of_jobs()
+        usage = controller.scheduler.usage(None)
+        for measure, (name, meaning) in _USAGE.items():
+            rows = (([tenant], amount) for (tenant, m), amount in usage.items() if m == measure)
+            yield _family(f"tenant_{name}_total", meaning, ["tenant"], rows)
+        yield from ProcessCollector(registry=None).collect()
+
+    def _of_switches(self) -> Iterator[Metric]:
+        controller = self._controller
+        switches, held = controller.manager.network.switches, controller.journal.holdings()
+        up = (([name], name in controller.connections) for name in switches)
+        yield _family("switch_up", "Whether the controller reaches it.", ["switch"], up)
+        sizes = (([name], switch.slots) for name, switch in switches.items())
+        yield _family("switch_slots", "Its memory.", ["switch"], sizes)
+        used = (([name], slots.total()) for name, slots in held.items())
+        yield _family("switch_slots_used", "Its memory that is leased.", ["switch"], used)
+
+    def _of_jobs(self) -> Iterator[Metric]:
+        controller, manager = self._controller, self._controller.manager
+        counts = controller.scheduler.table.counts().items()
+        yield _family("jobs", "Jobs in the store.", ["tenant", "state"], counts)
+        groups = defaultdict(list)
+        for group in manager.groups.values():
+            groups[Holder.of(group)].append(group)
+        now = {job: traffic(manager, own, controller.now_at()) for job, own in groups.items()}
+        for name, key, meaning in (
+            ("job_slots", "slots", "That its groups hold."),
+            ("job_allreduce_bits_per_second", "rate_bps", "While an all-reduce is under way."),
+            ("job_step_seconds", "step_s", "Of its recent steps."),
+        ):
+            rows = ((job, found[key]) for job, found in now.items() if found[key] is not None)
+            yield _family(name, meaning, Holder._fields, rows)

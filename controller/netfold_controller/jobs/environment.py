@@ -1,0 +1,40 @@
+"""The variables that a job's ranks start with. None of the controller's secrets is among them."""
+
+import os
+import pwd
+import sys
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from netfold_controller.jobs.records import Job
+from netfold_controller.jobs.runners.process_tree import MARK
+
+_PASSED_ON = ("LANG", "LC_ALL", "TZ")
+
+
+def job_environment(job: Job, controller_url: str, token: str) -> dict[str, str]:
+    spec = job.spec
+    defaults = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
+        "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:{os.defpath}",
+        "OMP_NUM_THREADS": "1",
+        "PYTHONUNBUFFERED": "1",  # or `logs -f` would show nothing until a buffer fills
+        "HOME": "/",
+    }
+    with suppress(KeyError):  # a container may run as a uid with no name
+        account = pwd.getpwnam(job.account) if job.account else pwd.getpwuid(os.geteuid())
+        defaults |= {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
+    deadline = job.deadline_at and datetime.fromtimestamp(job.deadline_at, UTC).isoformat()
+    ours = {
+        MARK: job.folder_name(job.attempts),
+        "NETFOLD_CONTROLLER": controller_url,
+        "NETFOLD_TOKEN": token,
+        "NETFOLD_JOB": spec.name,
+        "NETFOLD_JOB_ID": job.id,
+        "NETFOLD_WEIGHT": spec.weight,
+        "NETFOLD_DEADLINE": deadline,
+        "NETFOLD_STEPS": spec.steps,
+        "NETFOLD_MIN_SLOTS": spec.min_slots,
+        "NETFOLD_MAX_SLOTS": spec.max_slots,
+    }
+    return defaults | spec.environment | {k: str(v) for k, v in ours.items() if v is not None}

@@ -1,0 +1,107 @@
+"""A rank's output, capped. Its beginning and its end are kept, since those tell the most.
+
+A log is a few segments, each named for the offset at which it starts.
+"""
+
+import os
+import re
+import stat
+from collections import defaultdict, deque
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+LAUNCHER = "launcher"
+_SEGMENTS = 4
+_SEGMENT = re.compile(r"(\w+)\.([0-9]{1,18})\.log")
+
+
+def rank_log(rank: int) -> str:
+    return f"rank{rank}"
+
+
+class LogWriter:
+    def __init__(self, folder: Path, name: str, most_bytes: int) -> None:
+        self._folder, self._name = folder, name
+        self._segment_bytes = max(1, most_bytes // _SEGMENTS)
+        self._offset = 0
+        self._file: BinaryIO | None = None
+        self._later_segments: deque[Path] = deque()
+        self.tail = b""
+
+    def write(self, data: bytes) -> None:
+        self.tail = (self.tail + data)[-1000:]
+        while data:
+            room = self._segment_bytes - self._offset % self._segment_bytes
+            with suppress(OSError):  # a full disk must not stop the training
+                if room == self._segment_bytes:
+                    self._begin_segment()
+                if self._file:
+                    self._file.write(data[:room])
+            self._offset += min(room, len(data))
+            data = data[room:]
+
+    def _begin_segment(self) -> None:
+        self.close()
+        path = self._folder / f"{self._name}.{self._offset}.log"
+        if self._offset:
+            self._later_segments.append(path)
+        if len(self._later_segments) == _SEGMENTS:
+            self._later_segments.popleft().unlink(missing_ok=True)
+        self._file = path.open("ab", buffering=0)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
+
+
+def read_own_file(folder: Path, name: str, offset: int, most_bytes: int) -> bytes:
+    """Nothing, unless it is a plain file of the folder's owner.
+
+    Under Slurm the folder is the tenant's, who could leave a link there to anyone's file.
+    """
+    try:
+        descriptor = os.open(folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError:
+        return b""
+    try:
+        found = os.fstat(descriptor)
+        is_own = stat.S_ISREG(found.st_mode) and found.st_uid == folder.stat().st_uid
+        return os.pread(descriptor, most_bytes, offset) if is_own else b""
+    finally:
+        os.close(descriptor)
+
+
+class LogReader:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._starts: defaultdict[str, list[int]] = defaultdict(list)
+        with suppress(OSError):
+            for match in filter(None, (_SEGMENT.fullmatch(p.name) for p in folder.iterdir())):
+                self._starts[match[1]].append(int(match[2]))
+
+    def read(
+        self, name: str, offset: int, most_bytes: int, whole_lines: bool
+    ) -> tuple[str, int, bool]:
+        """Text from `offset`, the offset after it, and whether there is more to read now."""
+        data, starts = b"", sorted(self._starts[name])
+        for start in starts:
+            if start > offset + len(data) and not data:
+                note = f"[netfold: {start - offset:,} bytes are left out here, to cap the log]\n"
+                return note, start, True
+            if start <= offset + len(data) and len(data) < most_bytes:
+                place = offset + len(data) - start
+                segment = f"{name}.{start}.log"
+                data += read_own_file(self._folder, segment, place, most_bytes - len(data))
+        is_full = len(data) == most_bytes
+        before_gap = not is_full and any(start > offset + len(data) for start in starts)
+        if is_full or (whole_lines and not before_gap):
+            end = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1  # a progress bar has no line end
+            data = data[: end or (_whole_characters(data) if is_full else 0)]
+        return data.decode(errors="replace"), offset + len(data), is_full or before_gap
+
+
+def _whole_characters(data: bytes) -> int:
+    starts = (len(data) - back for back in range(1, 5) if data[-back] & 0xC0 != 0x80)
+    return next(starts, len(data))

@@ -1,0 +1,399 @@
+"""Takes jobs from submission to their end: from the store to the queue, and on to a runner.
+
+Every change is stored before it is acknowledged or acted on, and a runner's steps are safe to
+repeat. So a controller that is killed at any moment loses no job and starts none twice.
+"""
+
+import asyncio
+import math
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Self
+
+from netfold.errors import InputError, NetfoldError
+from netfold.home import home_folder
+from netfold.jobs.spec import JobSpec
+from netfold.settings import parse_deadline
+from netfold.units import format_duration
+from netfold_controller.jobs.environment import job_environment
+from netfold_controller.jobs.queue import HALF_LIFE_S, Forecast, Queue, Request, Share
+from netfold_controller.jobs.records import Job, JobTable, Measured
+from netfold_controller.jobs.runners.local import LocalRunner
+from netfold_controller.jobs.runners.orders import CANCELLED, Orders, Outcome
+from netfold_controller.jobs.runners.runner import Attempt, Runner, Sighting
+from netfold_controller.jobs.tenants import NotFoundError, Tenants, hash_token, new_token
+from netfold_controller.jobs.usage import Amounts, add_usage, stored_usage
+from netfold_controller.journal import Journal
+from netfold_controller.memory.groups import Group
+from netfold_controller.memory.manager import MemoryManager
+from netfold_controller.memory.quotas import Allowance
+from netfold_controller.memory.reports import Progress
+from netfold_controller.network import Network
+from netfold_controller.store import Store, StoreError
+
+MOST_WAITING = 20_000  # jobs of one tenant
+KEEP_LOGS_S = 30 * 86400
+_IDLE_LOOK_S = 1.0
+_SAVE_USAGE_S = 10.0
+_PRUNE_S = 3600.0
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    runner: Runner
+    spool: Path  # of the attempts' folders
+    controller_url: str = ""  # as ranks reach it
+    certificate: str = ""
+    trust_tenants: bool = False
+    log_bytes: int = Orders.log_bytes
+
+    @classmethod
+    def by_default(cls, network: Network) -> Self:
+        return cls(LocalRunner(network), home_folder().resolve() / "jobs")
+
+
+class Scheduler:
+    def __init__(
+        self,
+        options: JobOptions,
+        store: Store,
+        manager: MemoryManager,
+        journal: Journal,
+        now_at: Callable[[], float],
+    ) -> None:
+        self.options, self._runner, self._store = options, options.runner, store
+        self._manager, self._journal, self._now_at = manager, journal, now_at
+        self.table, self.tenants = JobTable(store), Tenants(store, options.trust_tenants)
+        self.queue = Queue(self._runner.site)
+        self.launched: dict[str, Job] = {}  # those that the runner has
+        self.by_token_hash: dict[str, str] = {}
+        self.has_news = asyncio.Event()
+        self._endings: dict[str, asyncio.Event] = {}
+        self._unsaved: Amounts = defaultdict(float)
+        self._began_at = self._counted_at = self._saved_at = self._scheduled_at = now_at()
+        self._pruned_at = -math.inf
+
+        for job in self.table.ended_since(now_at() - 5 * HALF_LIFE_S):
+            if job.started_at and job.ended_at:
+                self.queue.remember(job.tenant, job.spec.workers, job.started_at, job.ended_at)
+        for job in self.table.unfinished():
+            if job.token_hash:
+                self.launched[job.id], self.by_token_hash[job.token_hash] = job, job.id
+                self.queue.seat(self._request(job), job.hosts, job.started_at or now_at())
+            else:
+                self.queue.add(self._request(job))
+        self.apply_terms()
+
+    # Requests
+
+    def apply_terms(self) -> None:
+        """After any change to the tenants."""
+        tenants = self.tenants.by_name.values()
+        self.queue.shares = {t.name: Share(t.weight, t.max_workers) for t in tenants}
+        self._manager.allowances = {t.name: Allowance(t.weight, t.max_slots) for t in tenants}
+        self._reschedule()
+
+    def find(self, job_id: str, tenant: str | None) -> Job:
+        job = self.launched.get(job_id) or self.table.get(job_id)
+        if not job or tenant not in (None, job.tenant):
+            raise NotFoundError(f"there is no job {job_id}; `netfold ps` lists them")
+        return job
+
+    def reason(self, job: Job) -> str:
+        if job.id in self.queue.waiting:
+            return "; ".join(filter(None, [job.reason, self.queue.why_waiting(job.id)]))
+        return "it is being stopped" if job.stopping and not job.ended_at else job.reason
+
+    def most_slots(self, tenant: str) -> int:
+        """That one of its groups could ever have."""
+        largest = max((s.slots for s in self._manager.network.switches.values()), default=0)
+        quota = self._manager.allowances.get(tenant, Allowance()).slots
+        return largest if quota is None else min(largest, quota)
+
+    async def _admit(self, tenant: str, spec: JobSpec) -> tuple[Job, Forecast | None]:
+        """Raises InputError for a job that could never run."""
+        now_at, account = self._now_at(), self.tenants.account_for(tenant)
+        deadline_at = parse_deadline(spec.deadline, now_at) if spec.deadline else None
+        if deadline_at is not None and deadline_at <= now_at:
+            ago = format_duration(now_at - deadline_at)
+            raise InputError(f"the deadline, {spec.deadline}, is {ago} in the past")
+        job = Job(tenant=tenant, spec=spec, submitted_at=now_at, deadline_at=deadline_at)
+        if refusal := self.queue.refusal(self._request(job)):
+            raise InputError(f"the job can never fit: {refusal}")
+        if spec.min_slots > (most := self.most_slots(tenant)):
+            raise InputError(
+                f"the job can never fit: it needs {spec.min_slots} slots,"
+                f" and the switches and its tenant's quota allow {most}"
+            )
+        return job, await self._runner.forecast(spec, account)
+
+    async def forecast(self, tenant: str, spec: JobSpec) -> tuple[Job, Forecast]:
+        job, runners = await self._admit(tenant, spec)
+        request = self._request(job.but(id="new"))
+        ours = self.queue.forecast(request, job.submitted_at, self._free_slots())
+        if runners and ours.reason:
+            start_at = ours.start_at and runners.start_at and max(ours.start_at, runners.start_at)
+            return job, Forecast(start_at, runners.hosts, ours.reason)
+        return job, runners or ours
+
+    async def submit(self, tenant: str, spec: JobSpec, key: str | None) -> Job:
+        """A second submission with the same key returns the first one's job."""
+        if key and (known := self.table.by_key(tenant, key)):
+            return known
+        job, _ = await self._admit(tenant, spec)
+        if key and (known := self.table.by_key(tenant, key)):  # it came in meanwhile
+            return known
+        if self.queue.count_waiting(tenant) >= MOST_WAITING:
+            raise InputError(f"a tenant may have {MOST_WAITING:,} jobs waiting; let some finish")
+        job = self.table.insert(job, key)
+        self.queue.add(self._request(job))
+        self._reschedule()
+        return job
+
+    def cancel(self, job: Job, reason: str = "it was cancelled") -> Job:
+        if job.id in self.launched:
+            self._save(job := job.but(stopping=True, reason=reason))
+            self.has_news.set()
+        elif job.ended_at is None:
+            job = self._end(job, Outcome("cancelled", CANCELLED, reason, self._now_at()))
+        return job
+
+    def revoke(self, tenant: str) -> None:
+        """Its jobs go first, so that after a crash the operator sees that more is to be done."""
+        self.tenants.get(tenant)
+        for job in list(self.table.unfinished(tenant)):
+            self.cancel(self.launched.get(job.id, job), "its tenant was revoked")
+        self.tenants.revoke(tenant)
+
+    async def until_ended(self, job: Job, timeout_s: float) -> None:
+        if job.ended_at is None and timeout_s:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    await self._endings.setdefault(job.id, asyncio.Event()).wait()
+
+    def hear(self, group: Group, before: Progress | None) -> None:
+        """`before` is what the group last reported, if the controller knew it."""
+        now, (tenant, job_id) = group.progress, group.owner
+        # A group that a restart brought back has reported nothing yet, and its past is counted.
+        if before and (before != Progress() or group.arrived_at >= self._began_at):
+            self._unsaved[tenant, "switch_bytes"] += max(0, now.switch_bytes - before.switch_bytes)
+            self._unsaved[tenant, "ring_bytes"] += max(0, now.ring_bytes - before.ring_bytes)
+        job = self.launched.get(job_id)
+        if job and now.step_bytes and now.steps * now.step_bytes >= job.measured.total_bytes:
+            measured = Measured(
+                steps=now.steps,
+                step_bytes=now.step_bytes,
+                compute_s=now.compute_s,
+                link_bps=group.profile.link_bps,
+                round_trip_s=group.profile.round_trip_s,
+            )
+            self.launched[job_id] = job.but(measured=measured)
+
+    def usage(self, since: date | None) -> Amounts:
+        amounts = stored_usage(self._store, since)
+        running = (_spent(job, self._now_at()) for job in self.launched.values())
+        for more in (self._unsaved, *running):
+            for key, amount in more.items():
+                amounts[key] += amount
+        return amounts
+
+    # The loop
+
+    @property
+    def look_again_s(self) -> float:
+        return self._runner.look_every_s if self.launched else _IDLE_LOOK_S
+
+    async def advance(self) -> list[str]:
+        """Returns the groups whose jobs have ended. After a NetfoldError, call it again."""
+        now_at = self._now_at()
+        if self._is_stale or now_at - self._scheduled_at >= _IDLE_LOOK_S:
+            self._is_stale, self._scheduled_at = False, now_at
+            try:
+                self._launch_what_fits(now_at)
+            finally:  # a full disk must not keep jobs that have ended from being seen
+                await self._look()
+        else:
+            await self._look()
+        self._count_slots(now_at)
+        if now_at - self._pruned_at > _PRUNE_S:
+            self._pruned_at = now_at
+            await asyncio.to_thread(self._prune, {*self.launched, *self.queue.waiting}, now_at)
+        return [
+            group.id
+            for group in self._manager.groups.values()
+            if group.owner.job_id and group.owner.job_id not in self.launched
+        ]
+
+    def _reschedule(self) -> None:
+        self._is_stale = True
+        self.has_news.set()
+
+    def _request(self, job: Job) -> Request:
+        spec = job.spec
+        hosts = () if self._runner.has_own_queue else tuple(spec.hosts)
+        limit_s = spec.time_limit_s or math.inf
+        sizes = spec.workers, spec.gpus, spec.priority
+        return Request(job.id, job.tenant, *sizes, job.submitted_at, limit_s, hosts)
+
+    def _free_slots(self) -> dict[str, int]:
+        switches = self._manager.network.switches
+        held = self._journal.holdings()
+        return {name: switch.slots - held[name].total() for name, switch in switches.items()}
+
+    def _launch_what_fits(self, now_at: float) -> None:
+        if not self.queue.waiting:
+            return
+        starts = self.queue.schedule(now_at, self._free_slots())
+        try:
+            for job_id, hosts in starts.items():
+                self._launch(self.find(job_id, None), hosts, now_at)
+        finally:
+            for job_id in starts.keys() & self.queue.running.keys() - self.launched.keys():
+                request = self.queue.running[job_id].request
+                self.queue.remove(job_id, now_at)
+                self.queue.add(request)
+
+    def _launch(self, job: Job, hosts: tuple[str, ...], now_at: float) -> None:
+        try:
+            account = self.tenants.account_for(job.tenant)
+        except InputError as error:  # the operator has changed something since it was accepted
+            self._end(job, Outcome("failed", 1, str(error), now_at))
+            return
+        spec, token = job.spec, new_token()
+        job = job.but(attempts=job.attempts + 1, token_hash=hash_token(token), account=account)
+        if self._runner.has_own_queue:
+            job = job.but(hosts=tuple(spec.hosts), reason="it is being handed to the runner")
+        else:
+            job = job.but(state="running", started_at=now_at, hosts=hosts, reason="")
+            job = job.but(gpus=self._free_gpus(hosts, spec.gpus))
+        environment = job_environment(job, self.options.controller_url, token)
+        orders = Orders(
+            command=spec.arguments,
+            folder=spec.folder or environment["HOME"],
+            environment=environment,
+            nodes=self._runner.nodes(job.hosts, job.gpus),
+            account=account,
+            torchrun=spec.launcher == "torchrun",
+            time_limit_s=spec.time_limit_s,
+            log_bytes=self.options.log_bytes,
+            certificate=self.options.certificate,
+        )
+        try:
+            self._runner.prepare(self.folder(job, job.attempts), orders)
+        except OSError as error:
+            raise NetfoldError(f"{self.options.spool}: cannot write it: {error.strerror}") from None
+        self._save(job)
+        self.by_token_hash[hash_token(token)] = job.id
+        if job.state == "running":
+            self._note_start(job)
+
+    def _note_start(self, job: Job) -> None:
+        where = ", ".join(dict.fromkeys(job.hosts))
+        self._journal.note(self._now_at(), f"started on {where}", job.holder)
+
+    def folder(self, job: Job, attempt: int) -> Path:
+        return self.options.spool / job.folder_name(attempt)
+
+    def _free_gpus(self, hosts: tuple[str, ...], each: int) -> dict[str, list[int]]:
+        chosen = {}
+        for host, ranks in Counter(hosts).items():
+            taken = {gpu for job in self.launched.values() for gpu in job.gpus.get(host, ())}
+            free = [gpu for gpu in range(self.queue.site.hosts[host].gpus) if gpu not in taken]
+            chosen[host] = free[: ranks * each]
+        return chosen
+
+    async def _look(self) -> None:
+        if not (jobs := list(self.launched.values())):
+            return
+        attempts = [
+            Attempt(self.folder(job, job.attempts), job.spec, job.account, job.stopping)
+            for job in jobs
+        ]
+        try:
+            sightings = await self._runner.advance(attempts)
+        except NetfoldError as error:
+            for job in self.launched.values():
+                if job.state == "waiting" and not job.stopping:
+                    self.launched[job.id] = job.but(reason=str(error))
+            raise
+        for job, sighting in zip(jobs, sightings, strict=True):
+            self._take(self.launched[job.id], sighting)  # which may have changed meanwhile
+
+    def _take(self, job: Job, sighting: Sighting) -> None:
+        if sighting.waits_for:
+            self.launched[job.id] = job if job.stopping else job.but(reason=sighting.waits_for)
+            return
+        if job.state == "waiting" and (sighting.started_at or not sighting.outcome):
+            started_at = max(job.submitted_at, sighting.started_at or self._now_at())
+            job = job.but(state="running", started_at=started_at, hosts=sighting.hosts)
+            self._save(job := job if job.stopping else job.but(reason=""))
+            self._note_start(job)
+        if outcome := sighting.outcome:
+            if job.stopping and outcome.state != "succeeded":
+                outcome = Outcome("cancelled", CANCELLED, job.reason, outcome.ended_at)
+            self._end(job, outcome)
+
+    def _end(self, job: Job, outcome: Outcome) -> Job:
+        """Of an attempt. If it failed and has retries left, the job waits again."""
+        now_at, was = self._now_at(), job
+        ended_at = min(now_at, max(outcome.ended_at, job.started_at or job.submitted_at))
+        spent = _spent(job, ended_at)
+        job = job.but(token_hash=None, gpus={}, reason=outcome.reason)
+        may_retry = job.id in self.launched and job.attempts <= job.spec.retries
+        if again := may_retry and outcome.state == "failed":
+            reason = f"attempt {job.attempts} failed: {outcome.reason}"
+            job = job.but(
+                state="waiting", reason=reason, hosts=(), started_at=None, measured=Measured()
+            )
+        else:
+            job = job.but(state=outcome.state, exit_code=outcome.exit_code, ended_at=ended_at)
+            spent[job.tenant, "jobs"] = 1
+        with self._store.transaction() as database:
+            self.table.update(database, job)
+            add_usage(database, ended_at, spent)
+        self.launched.pop(job.id, None)
+        self.by_token_hash.pop(was.token_hash or "", None)
+        self.queue.remove(job.id, now_at)
+        if again:
+            self.queue.add(self._request(job))
+        elif ending := self._endings.pop(job.id, None):
+            ending.set()
+        news = job.reason if again else ": ".join(filter(None, [job.state, job.reason]))
+        self._journal.note(now_at, news, job.holder)
+        self._reschedule()
+        return job
+
+    def _save(self, job: Job) -> None:
+        with self._store.transaction() as database:
+            self.table.update(database, job)
+        self.launched[job.id] = job
+
+    def _count_slots(self, now_at: float) -> None:
+        if (passed_s := now_at - self._counted_at) < _IDLE_LOOK_S / 2:
+            return
+        self._counted_at = now_at
+        for lease in self._manager.leases.values():
+            tenant = self._manager.groups[lease.group].owner.tenant
+            self._unsaved[tenant, "slot_s"] += lease.slots * passed_s
+        if now_at - self._saved_at > _SAVE_USAGE_S and any(self._unsaved.values()):
+            with suppress(StoreError), self._store.transaction() as database:
+                add_usage(database, now_at, self._unsaved)
+                self._unsaved, self._saved_at = defaultdict(float), now_at
+
+    def _prune(self, unfinished: set[str], now_at: float) -> None:
+        for folder in self.options.spool.glob("[0-9]*.[0-9]*." + "[0-9a-f]" * 12):
+            with suppress(OSError):
+                is_old = now_at - folder.lstat().st_mtime > KEEP_LOGS_S
+                if is_old and folder.name.partition(".")[0] not in unfinished:
+                    shutil.rmtree(folder)
+
+
+def _spent(job: Job, until_at: float) -> Amounts:
+    worker_s = job.spec.workers * (until_at - job.started_at) if job.started_at else 0
+    amounts = {(job.tenant, "worker_s"): worker_s, (job.tenant, "gpu_s"): worker_s * job.spec.gpus}
+    return defaultdict(float, amounts)

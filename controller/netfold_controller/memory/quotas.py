@@ -1,0 +1,48 @@
+"""Turns tenants' weights and quotas into their groups' own, so that every policy honours them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from netfold_controller.memory.policies import Demand, Snapshot
+from netfold_controller.memory.policies.budget import Budget
+
+
+class Allowance(NamedTuple):
+    weight: float = 1
+    slots: int | None = None  # of all its groups together
+
+
+def hold_to_allowances(
+    asked: Sequence[tuple[str, Demand]], allowances: Mapping[str, Allowance]
+) -> tuple[tuple[Demand, ...], dict[str, str]]:
+    """From each demand and its tenant: the demands for the policy, and why others are left out.
+
+    A tenant's groups share its weight, so more jobs do not win it more memory.
+    """
+    by_tenant = defaultdict(list)
+    for tenant, demand in asked:
+        if tenant in allowances:
+            by_tenant[tenant].append(demand)
+    held, refusals = {demand.id: demand for _, demand in asked}, {}
+    for tenant, demands in by_tenant.items():
+        weight, quota = allowances[tenant]
+        total = sum(demand.weight for demand in demands)
+        for demand, most in zip(demands, _divide(quota, demands), strict=True):
+            share = weight * demand.weight / total
+            held[demand.id] = replace(demand, weight=share, max_slots=most)
+            if not most:
+                del held[demand.id]
+                refusals[demand.id] = f"its tenant's quota of {quota} slots leaves too few"
+    return tuple(held.values()), refusals
+
+
+def _divide(quota: int | None, demands: Sequence[Demand]) -> list[int]:
+    """As if the quota were a switch that only this tenant used."""
+    if quota is None:
+        return [demand.max_slots for demand in demands]
+    alone = tuple(replace(demand, switches=("quota",)) for demand in demands)
+    budget = Budget(Snapshot(alone, {"quota": quota}))
+    budget.spread_the_rest()
+    return [budget.slots[demand.id] for demand in demands]

@@ -1,0 +1,235 @@
+"""What a tenant says of a job: in a file, on the command line or to the API."""
+
+import itertools
+import os
+import re
+import sys
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+
+from netfold.errors import InputError
+from netfold.files import Document, Duration, FileModel, Size, read_json, read_yaml
+from netfold.settings import parse_deadline
+
+MOST_WORKERS = 4096
+MOST_JOB_BYTES = 2**16  # as JSON
+LONGEST_S = 10 * 365 * 86400
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SET_BY_KEY = {
+    "NETFOLD_JOB": "name",
+    "NETFOLD_WEIGHT": "weight",
+    "NETFOLD_DEADLINE": "deadline",
+    "NETFOLD_STEPS": "steps",
+    "NETFOLD_MIN_SLOTS": "min_slots",
+    "NETFOLD_MAX_SLOTS": "max_slots",
+    "WORLD_SIZE": "workers",
+}
+_SET_BY_US = {"NETFOLD_CONTROLLER", "NETFOLD_TOKEN", "NETFOLD_ATTEMPT", "NETFOLD_JOB_ID"}
+_SET_BY_US |= {"RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
+
+
+def _text(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL, which no command can be given")
+    if re.search(r"[\ud800-\udfff]", text):
+        raise ValueError("is not UTF-8 text")
+    return text
+
+
+def _name(name: str) -> str:
+    if not name.strip() or re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", name):
+        raise ValueError("a name is one line of text, with no control characters")
+    return name.strip()
+
+
+def _command(command: str | list[str]) -> str | list[str]:
+    if not (command and (command if isinstance(command, str) else command[0]).strip()):
+        raise ValueError("is empty; give a line for the shell, or a program and its arguments")
+    return command
+
+
+def _environment(environment: dict[str, str]) -> dict[str, str]:
+    for name in environment:
+        if not _VARIABLE.fullmatch(name):
+            raise ValueError(f"{name[:80]!r} is not the name of a variable")
+        if name in _SET_BY_KEY:
+            raise ValueError(f"netfold sets {name}; use the key {_SET_BY_KEY[name]!r}")
+        if name in _SET_BY_US:
+            raise ValueError(f"netfold sets {name}; leave it out")
+    return environment
+
+
+def _deadline(text: str) -> str:
+    """A time of day gets the zone of whoever wrote it, which may not be the controller's."""
+    try:
+        is_duration = parse_deadline(text, 0) != parse_deadline(text, LONGEST_S)
+        if is_duration and parse_deadline(text, 0) > LONGEST_S:
+            raise ValueError(f"{text!r} is more than ten years; write a date as 2030-01-31T18:00")
+        return text if is_duration else datetime.fromisoformat(text).astimezone().isoformat()
+    except OverflowError:
+        raise ValueError(f"{text!r} is out of the range of dates") from None
+
+
+def _hosts(hosts: list[str]) -> list[str]:
+    runs = [host for host, _ in itertools.groupby(hosts)]
+    if len(runs) != len(set(runs)):
+        raise ValueError("the ranks of one host must be consecutive")
+    return hosts
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, found true or false")
+    return value
+
+
+_TextOrNumber = WithJsonSchema({"type": ["string", "number"]})
+_Text = Annotated[str, AfterValidator(_text)]
+_Word = Annotated[_Text, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+_Number = BeforeValidator(_not_a_flag)
+_Host = Annotated[str, Field(pattern=r"^\w[\w.-]{0,63}$")]
+
+
+class JobSpec(FileModel):
+    """A job, as the controller takes it."""
+
+    version: int = Field(default=1, ge=1, le=1)
+    name: Annotated[str, Field(max_length=200), AfterValidator(_name), _TextOrNumber]
+    command: Annotated[_Text | list[_Word], AfterValidator(_command)] = Field(
+        description="A line for /bin/sh, or a program and its arguments. Each worker runs it."
+    )
+    workers: Annotated[int, Field(ge=1, le=MOST_WORKERS), _Number]
+    environment: Annotated[dict[str, _Word], AfterValidator(_environment)] = Field(
+        default_factory=dict
+    )
+    folder: _Text | None = Field(default=None, description="Where the command runs.")
+    gpus: Annotated[int, Field(ge=0, le=256), _Number] = Field(
+        default=0, description="For each worker."
+    )
+    priority: Annotated[int, Field(ge=-1000, le=1000), _Number] = Field(
+        default=0, description="Among its tenant's jobs. Higher starts first."
+    )
+    weight: Annotated[float, Field(ge=0.001, le=1000), _Number] = Field(
+        default=1, description="Among its tenant's jobs, for switch memory."
+    )
+    time_limit_s: Annotated[Duration, Field(gt=0, le=LONGEST_S), _TextOrNumber] | None = Field(
+        default=None, alias="time_limit", description="Of each attempt, as 90m."
+    )
+    retries: Annotated[int, Field(ge=0, le=100), _Number] = Field(
+        default=0, description="Further attempts, if it fails."
+    )
+    steps: Annotated[int, Field(ge=1, lt=10**15), _Number] | None = Field(
+        default=None, description="In all. The policy needs it to steer for a deadline."
+    )
+    min_slots: Annotated[int, Field(ge=0, le=2**24), _Number] = 0
+    max_slots: Annotated[int, Field(ge=0, le=2**24), _Number] | None = None
+    deadline: Annotated[str, AfterValidator(_deadline), _TextOrNumber] | None = Field(
+        default=None, description="From submission, as 90m, or a date and time."
+    )
+    step_bytes: Annotated[Size, _TextOrNumber] | None = Field(
+        default=None, description="That a step sums, as 100MB, for a dry run's forecast."
+    )
+    compute_s: Annotated[Duration, Field(le=LONGEST_S), _TextOrNumber] | None = Field(
+        default=None, alias="compute_time", description="Of a step, for the same forecast."
+    )
+    hosts: Annotated[list[_Host], AfterValidator(_hosts)] = Field(
+        default_factory=list, description="Of each rank. By default the queue chooses."
+    )
+    launcher: Literal["torchrun", "plain"] = Field(
+        default="torchrun", description="`plain` sets torchrun's variables without loading torch."
+    )
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.max_slots is not None and self.min_slots > self.max_slots:
+            raise ValueError(f"min_slots is {self.min_slots}, more than max_slots")
+        if self.hosts and len(self.hosts) != self.workers:
+            raise ValueError(f"workers is {self.workers}, but {len(self.hosts)} ranks have hosts")
+        if len(self.model_dump_json(exclude={"hosts"}).encode()) > MOST_JOB_BYTES:
+            raise ValueError("the job is larger than the limit of 64 KiB; move text to a script")
+        return self
+
+    @property
+    def arguments(self) -> list[str]:
+        return ["/bin/sh", "-c", self.command] if isinstance(self.command, str) else self.command
+
+
+class JobFile(JobSpec):
+    """A job for netfold."""
+
+    plan: _Text | None = Field(
+        default=None, description="A file from `netfold plan`. It gives `workers` and `hosts`."
+    )
+
+
+def job_schema() -> dict[str, Any]:
+    schema = JobFile.model_json_schema()
+    schema["required"].remove("workers")
+    schema["anyOf"] = [{"required": ["workers"]}, {"required": ["plan"]}]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema
+
+
+def describe_job(path: str | Path | None, given: Mapping[str, Any]) -> JobSpec:
+    """From a file, from keys that override its own, or from both. Raises InputError.
+
+    A path is relative to where it was written: the file's folder, or the current one.
+    """
+    document = Document({}, "the job")
+    if path:
+        document = (read_json if Path(path).suffix.lower() == ".json" else read_yaml)(path)
+    if not isinstance(document.data, dict):
+        return document.parse(JobFile)  # which says what is wrong with it
+    data = _with_aliases(document.data, document) | _with_aliases(given, document)
+    if isinstance(own := document.data.get("environment"), dict):
+        data["environment"] = own | dict(given.get("environment", {}))
+    if data.get("environment") is None:
+        data.pop("environment", None)
+
+    def resolve(key: str) -> Path:
+        base = Path(path).parent if path and key not in given else Path()
+        return Path(os.path.abspath(base / os.path.expanduser(str(data.get(key) or ""))))  # noqa: PTH100, PTH111
+
+    if data.get("plan"):
+        from netfold.mapper.pipeline.plan import host_of_each_rank
+
+        if "hosts" in data:
+            raise document.error(["hosts"], "the plan gives the hosts; leave one of them out")
+        data["hosts"] = host_of_each_rank(resolve("plan"))
+        data.setdefault("workers", len(data["hosts"]))
+    try:
+        job = Document(data, document.source, document.text).parse(JobFile)
+    except InputError as error:
+        raise _blame_the_argument(error, given) from None
+    environment = {"PATH": _search_path()} | job.environment
+    fields = job.model_dump(exclude={"plan"})
+    fields |= {"folder": str(resolve("folder")), "environment": environment}
+    return Document(fields, document.source).parse(JobSpec)
+
+
+def _with_aliases(data: Mapping[str, Any], document: Document) -> dict[str, Any]:
+    aliases = {name: field.alias for name, field in JobFile.model_fields.items() if field.alias}
+    for name, alias in aliases.items():
+        if name in data and alias in data:
+            raise document.error([name], f"{alias!r} is given twice")
+    return {aliases.get(key, key): value for key, value in data.items()}
+
+
+def _blame_the_argument(error: InputError, given: Mapping[str, Any]) -> InputError:
+    """A value that overrides the file's is on no line of it."""
+    for key in given.keys() - {"environment"}:
+        _, found, cause = str(error).partition(f": {key}: ")
+        if found:
+            return InputError(f"{key}: {cause}")
+    return error
+
+
+def _search_path() -> str:
+    """The submitter's. Outside any environment, `python` is the one that netfold is in."""
+    path = os.environ.get("PATH", os.defpath)
+    is_active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    return path if is_active else f"{Path(sys.executable).parent}{os.pathsep}{path}"
