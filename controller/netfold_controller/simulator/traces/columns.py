@@ -50,7 +50,7 @@ _UNITS_S = {
 class Column(NamedTuple):
     place: int
     heading: str
-    unit_s: float  # of its bare numbers, if they are times: `Runtime (min)` is in minutes
+    unit_s: float | None  # of its bare numbers, if they are times: `Runtime (min)` is in minutes
 
 
 def parse_mapping(settings: Sequence[str]) -> dict[str, str]:
@@ -69,10 +69,6 @@ def parse_mapping(settings: Sequence[str]) -> dict[str, str]:
     return mapping
 
 
-def plain(heading: str) -> str:
-    return "".join(_words(heading))
-
-
 def _words(heading: str) -> list[str]:
     return re.findall(r"[^\W_]+", heading.casefold())
 
@@ -82,11 +78,11 @@ def find_columns(header: Sequence[str], mapping: Mapping[str, str]) -> dict[str,
     by_name: dict[str, list[Column]] = {}
     for place, heading in enumerate(header):
         *stem, last = _words(heading) or [heading]
-        column = Column(place, heading, _UNITS_S.get(last, 1) if stem else 1)
+        column = Column(place, heading, _UNITS_S.get(last) if stem else None)
         by_name.setdefault("".join([*stem, last]), []).append(column)
         if stem and last in _UNITS_S:
             by_name.setdefault("".join(stem), []).append(column)
-    found = {f: by_name.get(plain(heading) or heading, []) for f, heading in mapping.items()}
+    found = {f: by_name.get("".join(_words(heading)) or heading, []) for f, heading in mapping.items()}
     taken = {column for columns in found.values() for column in columns}
     for field, names in HEADINGS.items():
         if field not in mapping:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from netfold.errors import InputError
 from netfold.files import suggestion
-from netfold_controller.simulator.traces.columns import Column, find_columns, plain
+from netfold_controller.simulator.traces.columns import Column, find_columns
 from netfold_controller.simulator.traces.notation import (
     DateOrder,
     DecimalMark,
@@ -16,7 +16,7 @@ from netfold_controller.simulator.traces.notation import (
     date_order_of,
     decimal_mark_of,
 )
-from netfold_controller.simulator.traces.table import Row, Table
+from netfold_controller.simulator.traces.table import ASIDE, Row, Table
 from netfold_controller.simulator.traces.trace import MOST_WORKERS, Trace, TraceJob, make_trace
 
 Value = TypeVar("Value")
@@ -25,7 +25,6 @@ _NOTHING = {"", "-", "n/a", "na", "#n/a", "nan", "null", "none", "unknown", "unl
 _NOTHING |= {"partition_limit", "invalid"}
 _TEXT_FIELDS = {"job", "model", "tenant", "tres", "state"}
 _UNFINISHED = {"pending", "running", "suspended", "queued"}
-_TOTALS = {"total", "totals", "grandtotal", "sum"}
 _GPUS = re.compile(r"(?:^|,)(?:gres[/:])?gpu(:[^=:,]+)?[=:](\d{1,9})(?=$|[,(])", re.IGNORECASE)
 _LONGEST_S = 1e9
 _LATEST_S = 1e11  # past any date; a larger number is in a smaller unit
@@ -59,6 +58,7 @@ def read_headed(
             jobs.append(reader.job(row))
         except _LeftOutError as reason:
             left_out[str(reason)] += 1
+    _refuse_day_numbers(table, columns["submit"], [job.submit_s for job in jobs])
     return make_trace(table.source, "sacct" if is_slurm else "csv", jobs, left_out)
 
 
@@ -86,6 +86,19 @@ def _choose_columns(table: Table, mapping: Mapping[str, str]) -> dict[str, Colum
             " sacct --parsable2 --format JobID,Submit,Start,End,Elapsed,AllocTRES,State"
         )
     return {field: columns[0] for field, columns in found.items()}
+
+
+def _refuse_day_numbers(table: Table, submit: Column, times: list[float]) -> None:
+    """A spreadsheet that loses a date's format leaves the days since 1900, such as 46095.375."""
+    in_our_time = all(40_000 < time < 55_000 for time in times)
+    if submit.unit_s is None and in_our_time and any(time % 1 for time in times):
+        raise table.error(
+            table.first,
+            submit.place,
+            submit.heading,
+            "these may be a spreadsheet's dates, in days; format them as dates,"
+            " or end the heading of each column of times with _days or _s",
+        )
 
 
 class _RowReader:
@@ -131,9 +144,8 @@ class _RowReader:
 
     def _check_shape(self) -> None:
         cells, header = self._row.cells, self._table.first.cells
-        is_total = plain(cells[0]) in _TOTALS and not self._text("model")
-        if is_total or (not any(cells[1:]) and (" " in cells[0] or cells[0].startswith("#"))):
-            raise _LeftOutError("a total or a remark")
+        if self._row.is_aside:
+            raise _LeftOutError(ASIDE)
         if any(cells[len(header) :]):
             cause = f"the row has {len(cells)} cells and the header {len(header)}"
             hint = f"quote a cell that holds {self._table.separator!r}"
@@ -192,7 +204,7 @@ class _RowReader:
         if not (text := self._text(field)):
             return None
         try:
-            return convert(text, self._columns[field].unit_s)
+            return convert(text, self._columns[field].unit_s or 1)
         except ValueError as error:
             raise self._error(field, error) from None
 

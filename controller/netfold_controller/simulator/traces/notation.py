@@ -89,7 +89,7 @@ class Notation:
             warnings.simplefilter("error")  # such as of a time zone that it would ignore
             # The parser fills a missing part from its default, which shows as a difference.
             date, other = (
-                dates.parse(text[:100], datetime(2000 + n, n, n), dayfirst=day_first)
+                dates.parse(text[:100], default=datetime(2000 + n, n, n), dayfirst=day_first)
                 for n in (1, 3)
             )
             in_order = not numeric or date.day == int(numeric[1 if day_first else 3])

@@ -10,12 +10,12 @@ from netfold_controller.simulator.traces.notation import (
     decimal_mark_of,
     looks_numeric,
 )
-from netfold_controller.simulator.traces.table import Row, Table
+from netfold_controller.simulator.traces.table import ASIDE, Row, Table
 from netfold_controller.simulator.traces.trace import MOST_WORKERS, Trace, TraceJob, make_trace
 
 _HEADINGS = ("model", "command", "flag", "needs data", "steps", "arrival", "GPUs")
 _STEPS, _ARRIVAL, _GPUS = 4, 5, 6
-_MODEL = re.compile(r"(.*?)\s*(?:\(batch size (\d{1,9})\))?", re.IGNORECASE | re.DOTALL)
+_MODEL = re.compile(r"(.*?)\s*(?:\(batch\s+size\s+(\d{1,9})\))?", re.IGNORECASE | re.DOTALL)
 
 
 def is_philly(cells: Sequence[str]) -> bool:
@@ -46,12 +46,15 @@ def read_philly(table: Table, decimal: DecimalMark | None) -> Trace:
 
     jobs, left_out = [], Counter[str]()
     for row in rows:
+        if row.is_aside:
+            left_out[ASIDE] += 1
+            continue
         steps, submit_s = number(row, _STEPS, 1e15), number(row, _ARRIVAL, 1e11)
         workers = int(number(row, _GPUS, MOST_WORKERS))
         if not (workers and steps):
             left_out["no steps" if workers else "no GPU"] += 1
             continue
-        match = _MODEL.fullmatch(row.cells[0])
+        match = _MODEL.fullmatch(row.cells[0][:200])
         assert match  # every part of it is optional
         batch = int(match[2]) * workers if match[2] else None  # the trace gives each worker's
         jobs.append(TraceJob(submit_s, workers, model=match[1], batch=batch, steps=steps))

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ from typing import NamedTuple
 
 from netfold.errors import InputError
 
+ASIDE = "a total or a remark"
+_TOTALS = {"total", "totals", "grand total", "sum"}
+_has_words = re.compile(r"[^\W\d]{2}").search
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 100  # that may stand above the table
 
@@ -17,6 +21,14 @@ _TITLE_ROWS = 100  # that may stand above the table
 class Row(NamedTuple):
     line: int
     cells: list[str]
+
+    @property
+    def is_aside(self) -> bool:
+        """A row of totals, or a line of prose, as people leave under a table."""
+        first, *rest = self.cells
+        if not any(rest):
+            return " " in first or first.startswith("#")
+        return first.casefold().rstrip(":") in _TOTALS and not any(map(_has_words, rest))
 
 
 @dataclass(frozen=True)
