@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -148,3 +149,10 @@ def test_a_pipedream_profile_plans(name):
     graph = load_graph(public_data(f"pipedream-profiles/{name}.txt"))
     nodes = [node for stage in plan(graph, None).stages for node in stage.nodes]
     assert sorted(nodes) == sorted(op.id for op in graph.operators)
+
+
+def test_the_plan_for_four_layers_keeps_their_heavy_edge_inside_a_host():
+    graph = load_graph(Path(__file__).parents[3] / "examples" / "mapper" / "four-layers.yaml")
+    made = plan(graph, "star:2,devices=2,rate=1000MB/s,bus=10000MB/s", stages=4)
+    assert sum(stage.transfer_s for stage in made.stages) == pytest.approx(0.023)
+    assert made.step_time_s < made.usual["even stages"].step_time_s

@@ -65,6 +65,7 @@ class Design:
             least_s = max(least_s, count * exchange.duration_s)
         return least_s / (count * self.shape.replicas)
 
+    @cached_property
     def under_gpipe(self) -> "Design | None":
         shape = replace(self.shape, schedule="gpipe")
         return Design.of(CostModel(self.split, shape, self.model.network), self.mapping)

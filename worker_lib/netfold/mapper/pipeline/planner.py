@@ -55,9 +55,9 @@ class Planner:
         """The usual choices are candidates too, so the plan is never slower than they are."""
         unsplit = replace(self._options, stages=1, replicas=None)
         rivals = {
-            usual.DATA_PARALLEL: self._quickest(self._usual(usual.EVEN, self._shapes_for(unsplit))),
-            usual.EVEN: self._quickest(self._usual(usual.EVEN, self._shapes)),
-            usual.PIPEDREAM: self._quickest(self._usual(usual.PIPEDREAM, self._shapes)),
+            usual.DATA_PARALLEL: self._best_usual(usual.EVEN, self._shapes_for(unsplit)),
+            usual.EVEN: self._best_usual(usual.EVEN, self._shapes),
+            usual.PIPEDREAM: self._best_usual(usual.PIPEDREAM, self._shapes),
         }
         allowed = {(shape.stages, shape.replicas) for shape in self._shapes}
         seeds = [d for d in rivals.values() if d and (d.shape.stages, d.shape.replicas) in allowed]
@@ -92,23 +92,29 @@ class Planner:
             if best and design.least_pace_s >= best.pace_s:
                 break
             is_open = self._options.schedule is None and design.shape.schedule == "1f1b"
-            for each in (design, design.under_gpipe() if is_open else None):
+            for each in (design, design.under_gpipe if is_open else None):
                 if each and (not best or each.pace_s < best.pace_s * (1 - 1e-9)):
                     best = each
         return best
 
-    def _usual(self, method: str, shapes: list[Shape]) -> Iterator[Design | None]:
+    def _best_usual(self, method: str, shapes: list[Shape]) -> Design | None:
         """On consecutive devices, counted along the replicas or along the stages."""
-        for shape in sorted(shapes, key=lambda shape: (shape.replicas, shape.schedule)):
+        best = None
+        for shape in sorted(shapes, key=lambda shape: (-shape.replicas, shape.schedule)):
+            if best and self._least_pace_s(shape) > best.pace_s:
+                continue
+            devices = self._network.devices[: shape.stages * shape.replicas]
+            capacity_bytes = min(device.memory_bytes or math.inf for device in devices)
             copies_ties = self._copies_ties(shape)[-1]
-            cutter = self._cutter(method, replace(shape, stages=1), copies_ties)
+            cutter = self._cutter(method, replace(shape, stages=1), copies_ties, capacity_bytes)
             if (stage_of := cutter.cut(shape.stages)) is not None:
-                for mapping in _layouts([self._listed], shape):
-                    yield Design.from_partition(
-                        self._graph, stage_of, shape, self._network, mapping
-                    )
+                layouts = _layouts([self._listed], shape)
+                best = self._quickest([best, *(self._design(stage_of, shape, m) for m in layouts)])
+        return best
 
-    def _new_cutter(self, method: str, shape: Shape, copies_ties: bool) -> usual.ChainCutter:
+    def _new_cutter(
+        self, method: str, shape: Shape, copies_ties: bool, capacity_bytes: float
+    ) -> usual.ChainCutter:
         times_s, byte_s = self._times_s, None
         if method == usual.PIPEDREAM and len(self._listed) > 1:
             steps = (self._network.transfer([p], 1) for p in itertools.pairwise(self._listed))
@@ -123,7 +129,7 @@ class Planner:
             lambda later: self._seater.memory_bytes(
                 replace(shape, stages=later + 1), 0, copies_ties
             ),
-            min(device.memory_bytes or math.inf for device in self._network.devices),
+            capacity_bytes,
         )
 
     def _copies_ties(self, shape: Shape) -> list[bool]:
@@ -169,7 +175,7 @@ class Planner:
         for copies_ties, seating, mapping in self._seatings(shape):
             if partition := self._partition(shape, seating, copies_ties, thorough):
                 devices = mapping or self._devices_from_pools(shape, partition)
-                yield self._design(partition, shape, devices)
+                yield self._design(partition.stage_of, shape, devices)
 
     def _seatings(self, shape: Shape) -> Iterator[tuple[bool, Seating, Mapping | None]]:
         strongest = self._seater.strongest_first(self._in_ring_order)
@@ -192,8 +198,8 @@ class Planner:
             return partitioner.thorough(seating, shape.stages, _EXACT_STEPS)
         return partitioner.quick(seating, shape.stages)
 
-    def _design(self, partition: Partition, shape: Shape, mapping: Mapping) -> Design | None:
-        return Design.from_partition(self._graph, partition.stage_of, shape, self._network, mapping)
+    def _design(self, stage_of: np.ndarray, shape: Shape, mapping: Mapping) -> Design | None:
+        return Design.from_partition(self._graph, stage_of, shape, self._network, mapping)
 
     def _improve(self, design: Design, budget_s: float) -> Design:
         """Maps the stages, cuts them again to suit those devices and links, and maps once more."""
@@ -213,7 +219,7 @@ class Planner:
         for copies_ties in self._copies_ties(shape):
             seating = self._seater.on_mapping(shape, first.mapping, copies_ties)
             if partition := self._partition(shape, seating, copies_ties, thorough=True):
-                recut.append(self._design(partition, shape, first.mapping))
+                recut.append(self._design(partition.stage_of, shape, first.mapping))
         if second := self._quickest(recut):
             candidates += [second, mapped(second)]
         return self._quickest(candidates) or design

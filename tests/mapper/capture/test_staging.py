@@ -1,0 +1,33 @@
+import pytest
+import torch
+
+from netfold.errors import InputError
+from netfold.mapper.capture.program import Program
+from netfold.mapper.capture.staging import Staging
+from tests.mapper.models import tangle
+
+
+@pytest.fixture(scope="module")
+def program():
+    model, inputs = tangle()
+    return Program(model.eval(), inputs)
+
+
+def test_a_model_cut_after_every_operator_gives_the_same_outputs(program):
+    model, values = tangle()
+    expected = tuple(model.eval()(*values).values())
+    staging = Staging(program, [[node.name] for node in program.operators])
+    for index in range(len(program.operators)):
+        stage = staging.stage(index, torch.device("cpu"))
+        values = stage.module(*values)
+        declared = [(example.shape, example.requires_grad) for example in stage.outputs]
+        assert [(value.shape, value.requires_grad) for value in values] == declared
+    torch.testing.assert_close(values, expected)
+
+
+def test_stages_out_of_order_or_with_a_node_missing_are_refused(program):
+    names = [node.name for node in program.operators]
+    with pytest.raises(InputError, match="which it reads"):
+        Staging(program, [names[3:], names[:3]])
+    with pytest.raises(InputError, match=f"differ in the node '{names[0]}'"):
+        Staging(program, [names[1:]])
