@@ -16,4 +16,4 @@ endfunction()
 native_library(collective worker_lib netfold/collective/native)
 native_library(dataplane softswitch netfold_switch/native)
 
-install(DIRECTORY p4src/ DESTINATION netfold_controller/p4src)
+install(DIRECTORY p4src/ DESTINATION netfold_controller/p4src PATTERN "*.py" EXCLUDE)

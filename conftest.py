@@ -5,6 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 
+# gRPC runs in some tests, and others fork only to exec.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
 from netfold_controller.memory.policies.loading import PolicyChoice
 from netfold_lab.cluster import ControllerOptions, running_cluster
 from netfold_lab.fabrics.fabric import Loopback, SwitchOptions

@@ -6,11 +6,13 @@ from collections import Counter
 from netfold.collective import native
 from netfold.collective.messages import Mailbox, Offer
 from netfold.collective.numbers import NumberFormat
+from netfold.collective.roll_call import name_ranks
 from netfold.collective.session import REFUSED, SILENT
 from netfold.collective.stream import State, Stream
 
 _PROBE_PATIENCE_S = 0.25  # for a new lease's first probe, before the ring is taken
 _RETRY_REFUSED_S = 1.0
+_CHANGEOVER_S = 1.0
 _COUNTERS = ("retransmits", "bad_packets", "failed_checks")
 
 
@@ -21,6 +23,7 @@ class Access:
         self.timer_s = math.inf
         self._mailbox, self._numbers, self._key = mailbox, numbers, key
         self._offered_s = -math.inf
+        self._legs_without = 0
         self._retired: Counter[str] = Counter()
 
     def advance(self, now_s: float) -> None:
@@ -28,7 +31,7 @@ class Access:
             if offer.lease != self.offer.lease:
                 self._retired = self.counts()
                 self.stream = Stream(offer, self._config(offer)) if offer.lease else None
-                self._offered_s = now_s
+                self._offered_s, self._legs_without = now_s, 0
             self.offer = offer
         # A refusal is final unless the packet that drew it was damaged, so ask once in a while.
         if not self.stream or self.stream.state != State.REFUSED:
@@ -63,6 +66,20 @@ class Access:
         if not self.stream:
             return self.offer.reason
         return REFUSED if self.stream.state == State.REFUSED else SILENT
+
+    def why_on_ring(self, leases: list[int], now_s: float) -> str:
+        """Given what each rank could use. Empty while the ranks are only changing leases."""
+        if not self.stream:
+            return "" if self.offer.coming else self.offer.reason
+        without = [rank for rank, lease in enumerate(leases) if lease != self.offer.lease]
+        if not without or now_s - self._offered_s < _CHANGEOVER_S:
+            return ""
+        # An opening may have been sent long ago, before the offer, and so may the one after it.
+        self._legs_without += 1
+        if self._legs_without <= 2:
+            return ""
+        where = f"{self.offer.host}:{self.offer.port}"
+        return f"the switch at {where} does not take packets from {name_ranks(without)}"
 
     @property
     def round_trip_s(self) -> float | None:

@@ -271,7 +271,7 @@ class Member:
                     return blocks, False
                 if self._terms.switch_only:
                     return blocks, False
-                self._note_fallback()
+                self._note_fallback(openings)
 
             self._progress_s = self._now_s
             # float64 sums depend on the order of adding, so they never follow the topology.
@@ -329,12 +329,11 @@ class Member:
         self.mailbox.broadcast(opening)
         self.mailbox.send(self.mailbox.rank, opening)
 
-    def _note_fallback(self) -> None:
+    def _note_fallback(self, openings: list[Opening]) -> None:
         if self._trouble:
             self.counts["fallbacks"] += 1
-        offer = self.access.offer
-        reason = self._trouble or ("" if offer.coming else self.access.why_not_ready())
-        if reason and not self._explained and (self._trouble or not self.access.ready()):
+        reason = self._trouble or self.access.why_on_ring([o.lease for o in openings], self._now_s)
+        if reason and not self._explained:
             self.warnings.append(reason)
             self._explained = True
         self._trouble = ""

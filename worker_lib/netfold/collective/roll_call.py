@@ -70,7 +70,8 @@ class RollCall:
     def watch(self, progress_s: float, stream: Stream | None, now_s: float) -> bool:
         """Raises if the current collective, which last moved at `progress_s`, cannot finish.
 
-        Returns whether the switch has lost a sum: a peer holds the result that this rank awaits.
+        Returns whether the switch has lost a sum: it says that it waits for a result that a peer
+        already holds.
         """
         for leaving in self._leaving.values():
             if leaving.finished <= self.finished:
@@ -88,7 +89,7 @@ class RollCall:
         if now_s >= ask_s:
             awaited = (stream.offer.lease, stream.status.frontier) if stream else (0, 0)
             held = {(answer.lease, answer.seq) for answer in self._answers.values() if answer.lease}
-            forgotten = awaited in held
+            forgotten = bool(stream and awaited in held and stream.status.heard_s > self._asked_s)
             self._ask(Ask(*awaited))
             self._asked_s, ask_s = now_s, now_s + interval_s
         self.timer_s = min(give_up_s, ask_s)

@@ -50,6 +50,7 @@ class StreamStatus(ctypes.Structure):
         ("bad_packets", c_uint64),
         ("failed_checks", c_uint64),
         ("progress_s", c_double),
+        ("heard_s", c_double),
         ("timer_s", c_double),
         ("round_trip_s", c_double),
     )

@@ -42,7 +42,7 @@ struct stream {
     uint64_t sent_order[2], answered_order[2];
     bool may_have_lost;
     uint32_t timeouts, unanswered_timeouts, repairs_due;
-    double heard_s, timed_out_s;
+    double timed_out_s;
 
     struct flight *flights; /* 2 * window of them, by seq */
     uint32_t *sums;         /* each flight's result words */
@@ -114,7 +114,7 @@ void stream_begin(struct stream *stream, const struct tensor *tensor, uint64_t f
     stream->lead = blocks < stream->config.window ? blocks : stream->config.window;
     stream->end = stream->start + stream->lead + blocks;
     stream->in_flight = stream->timeouts = stream->unanswered_timeouts = stream->repairs_due = 0;
-    stream->status.progress_s = stream->heard_s = now_s;
+    stream->status.progress_s = stream->status.heard_s = now_s;
     stream->status.timer_s = now_s;
     stream->status.state = RUNNING;
 }
@@ -232,7 +232,8 @@ static bool is_lost(struct stream *stream, const struct flight *flight) {
 
 /* A time-out may mean only a slow peer, so it sends one packet again. The answer tells which. */
 static void time_out(struct stream *stream, double now_s) {
-    if (stream->unanswered_timeouts >= SILENT_TIMEOUTS && now_s - stream->heard_s >= SILENCE_S) {
+    if (stream->unanswered_timeouts >= SILENT_TIMEOUTS &&
+        now_s - stream->status.heard_s >= SILENCE_S) {
         stream->status.state = SILENT;
         return;
     }
@@ -319,7 +320,7 @@ static void take_result(struct stream *stream, const struct header *header, cons
     struct flight *flight = flight_of(stream, header->seq);
     if (header->seq < stream->status.frontier || header->seq >= stream->next || flight->held)
         return;
-    stream->heard_s = now_s;
+    stream->status.heard_s = now_s;
     stream->unanswered_timeouts = 0;
     bool sound = header->cells == (flight->full ? full_cells(stream) : 0) &&
                  header->exponent <= EXPONENT_MAX;
@@ -353,7 +354,7 @@ void stream_receive(struct stream *stream, const uint8_t *packet, size_t size, d
     } else if (status->state == RUNNING && header.kind == RESULT) {
         take_result(stream, &header, packet, now_s);
     } else if (status->state == RUNNING && header.seq == status->frontier) {
-        stream->heard_s = now_s;
+        stream->status.heard_s = now_s;
         stream->unanswered_timeouts = 0;
     }
 }

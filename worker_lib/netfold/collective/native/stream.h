@@ -43,6 +43,7 @@ struct stream_status {
     uint64_t next_block; /* the first that is not yet summed */
     uint64_t retransmits, bad_packets, failed_checks;
     double progress_s;   /* when the frontier last moved */
+    double heard_s;      /* when the switch last spoke of a result that is awaited */
     double timer_s;      /* when stream_emit next has work, if no packet comes */
     double round_trip_s; /* the least seen for a full packet */
 };

@@ -1,0 +1,83 @@
+"""Real workers and the real controller, through real BMv2 under Mininet."""
+
+import json
+
+import pytest
+
+from bmv2_tests.rig import need_bmv2
+from netfold.topology import load_topology
+from netfold_controller.memory.policies.loading import PolicyChoice
+from netfold_lab.cluster import ControllerOptions, running_cluster
+from netfold_lab.fabrics.fabric import SwitchOptions
+from netfold_lab.fabrics.mininet import in_mininet
+from netfold_lab.load import Load
+from netfold_lab.ranks import Ranks
+from tests.harness.commands import run_netfold
+from tests.harness.waiting import eventually
+
+TREE = """
+topology: leaf-spine:2x2
+jobs:
+  - {name: tree, hosts: [h1, h3, h2, h4], path: switch, load: {size: 200kB, steps: 3}}
+  - {name: ring, hosts: [h1, h3, h2, h4], path: ring, load: {size: 200kB, steps: 3}}
+sweep: {switch: [embedded, bmv2]}
+"""
+
+
+@pytest.fixture(autouse=True)
+def _tools():
+    need_bmv2("mnexec")
+
+
+def test_one_experiment_gives_the_same_bits_through_a_tree_of_either_switch(tmp_path):
+    (tmp_path / "tree.yaml").write_text(TREE)
+    result = run_netfold("lab", "tree.yaml", "--json", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr + result.stdout
+    jobs = json.loads(result.stdout)["jobs"]
+    assert [job["fabric"] for job in jobs[::2]] == ["embedded, Mininet", "bmv2, Mininet"]
+    assert [job["switch_bytes"] for job in jobs] == [600_000, 0] * 2
+    assert len({job["digest"] for job in jobs}) == 1
+
+
+def test_jobs_share_bmv2_through_reallocation_and_the_death_of_switch_and_controller(
+    tmp_path, home
+):
+    def start(name):
+        command = Load(100_000, steps=10**6, compute_s=0.02, timeout_s=120).command(tmp_path / name)
+        settings = {"NETFOLD_JOB": name, "NETFOLD_TRACE": str(tmp_path / f"{name}.trace")}
+        return Ranks(cluster, command, fabric.hosts, tmp_path / f"{name}-logs", settings)
+
+    def summing(*jobs):
+        """Waits until the switch has counted many packets under each job's lease."""
+
+        def look():
+            busy = [
+                held for held in cluster.status(True)["leases"] if (held["packets"] or 0) > 1000
+            ]
+            return sorted(held["job"] for held in busy) == [*jobs] and {h["id"] for h in busy}
+
+        return eventually(look, f"leases of {jobs}")
+
+    with (
+        in_mininet(load_topology("star:3"), SwitchOptions("bmv2", slots=64)) as (fabric, _),
+        running_cluster(
+            fabric, home, ControllerOptions(PolicyChoice(name="static", parameters={"shares": 2}))
+        ) as cluster,
+        start("first") as first,
+    ):
+        summing("first")
+        with start("second") as second:
+            before = summing("first", "second")
+            cluster.request("PUT", "/v1/policy", {"name": "static", "parameters": {"shares": 3}})
+            eventually(lambda: cluster.status()["reallocations"] == 2)
+            shared = summing("first", "second")
+            assert shared.isdisjoint(before)
+            cluster.kill("controller")
+            cluster.wait_until_ready()
+            assert summing("first", "second") == shared
+            cluster.kill("s1", down_s=1)
+            cluster.wait_until_ready()
+            assert summing("first", "second").isdisjoint(shared)
+            assert second.exit_codes == [None] * 3
+        summing("first")
+        assert first.exit_codes == [None] * 3

@@ -1,0 +1,46 @@
+import itertools
+import socket
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from netfold.collective.link import Link, LinkClosedError, frame
+from netfold.collective.messages import Farewell, Halt, Piece
+
+MESSAGES = [
+    Piece(3, 1, payload=np.arange(9000).astype(np.uint8)),
+    Farewell(),
+    Halt(1, 2, "naïve"),
+    Piece(4, 2, payload=np.ones(3, np.uint8)),
+]
+STREAM = b"".join(part for message in MESSAGES for part in frame(message))
+
+
+def receive(chunks):
+    near, far = socket.socketpair()
+    with near, far:
+        link, received = Link(near), []
+        for chunk in chunks:
+            far.sendall(chunk)
+            for _ in range(len(chunk) // 1000 + 8):
+                received += link.receive()
+        return b"".join(part for message in received for part in frame(message))
+
+
+@settings(deadline=None)
+@given(st.lists(st.integers(1, len(STREAM) - 1), unique=True, max_size=12))
+def test_messages_survive_being_cut_anywhere(cuts):
+    edges = [0, *sorted(cuts), len(STREAM)]
+    assert receive(STREAM[a:b] for a, b in itertools.pairwise(edges)) == STREAM
+
+
+@pytest.mark.parametrize(
+    "garbage",
+    [b"\xff" * 9, b"\x63\2\0\0\0\0\0\0\0[]", b"\1\2\0\0\0\0\0\0\0[]", b"\1\1\0\0\0\0\0\0\0{"],
+    ids=["too long", "unknown kind", "missing fields", "not JSON"],
+)
+def test_garbage_closes_the_link(garbage):
+    with pytest.raises(LinkClosedError):
+        receive([garbage])

@@ -1,0 +1,120 @@
+"""Clusters that take jobs, and jobs that need no torch."""
+
+import http.client
+import json
+import secrets
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from netfold.jobs import Client
+from netfold_controller.memory.policies.loading import PolicyChoice
+from netfold_controller.service import ServiceOptions
+from netfold_lab.cluster import ControllerOptions, running_cluster
+from netfold_lab.fabrics.fabric import Loopback, SwitchOptions
+from netfold_lab.load import Load
+from tests.harness.waiting import eventually
+
+BEAT = {
+    "job": "by hand",
+    "members": [{"host": "127.0.0.1", "port": port} for port in (9, 10, 11)],
+    "block_bytes": 1280,
+}
+
+
+class Service:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.token = (cluster.home / "token").read_text().strip()
+        self._clients = []
+        self.operator = self.client(self.token)
+
+    def client(self, token):
+        self._clients.append(client := Client(self.cluster.url, token, patience_s=60))
+        client.token = token
+        return client
+
+    def tenant(self, prefix="t", **terms):
+        name = f"{prefix}-{secrets.token_hex(2)}"
+        added = self.operator.request("POST", "/v1/tenants", {"name": name} | terms)
+        client = self.client(added["token"])
+        client.name = name
+        return client
+
+    def raw(self, method, path, token=None, body=None, headers=None):
+        """The status, the text and the headers."""
+        address = urlsplit(self.cluster.url)
+        connection = http.client.HTTPConnection(address.hostname, address.port, timeout=60)
+        sent = {"Content-Type": "application/json"} | (headers or {})
+        sent |= {"Authorization": f"Bearer {token}"} if token else {}
+        content = body if body is None or isinstance(body, bytes) else json.dumps(body)
+        try:
+            connection.request(method, path, content, sent)
+            answer = connection.getresponse()
+            return answer.status, answer.read().decode(), answer.headers
+        finally:
+            connection.close()
+
+    def clear(self):
+        jobs = [*self.operator.jobs("waiting"), *self.operator.jobs("running")]
+        for job in jobs:
+            self.operator.cancel(job["id"])
+        for job in jobs:
+            self.operator.wait(job["id"])
+
+
+@contextmanager
+def running_service(home, fabric=None, slots=1200, policy="fair,threshold=0", **options):
+    service = ServiceOptions(**{"trust_tenants": True} | options)
+    # On links this fast, every group could use more slots than there are.
+    fabric = fabric or Loopback(SwitchOptions(slots=slots, link_bps=1e13))
+    settings = ControllerOptions(PolicyChoice.parse(policy), service=service)
+    with running_cluster(fabric, home, settings) as cluster:
+        running = Service(cluster)
+        try:
+            yield running
+        finally:
+            for client in running._clients:
+                client.close()
+
+
+@pytest.fixture(scope="session")
+def _shared_service(tmp_path_factory):
+    with running_service(tmp_path_factory.mktemp("service"), seats=12, log_bytes=2**16) as running:
+        yield running
+
+
+@pytest.fixture
+def service(_shared_service):
+    """It has 12 seats and 1,200 slots, and no job that waits or runs."""
+    yield _shared_service
+    _shared_service.clear()
+
+
+def submit(client, command, **keys):
+    """Returns its id."""
+    keys = {"name": "job", "workers": 1, "launcher": "plain", "folder": "/"} | keys
+    return client.submit(command=command, **keys)["id"]
+
+
+def summing(folder, steps=10**6, compute_s=0.05):
+    """The command of a job that checks every sum that it makes."""
+    (meeting := folder / secrets.token_hex(4)).mkdir()
+    return Load(2**16, steps, compute_s).command(meeting)
+
+
+def lines(client, job_id, **options):
+    return [line.text for line in client.logs(job_id, **options)]
+
+
+def first_line(client, job_id, rank=0):
+    return eventually(lambda: lines(client, job_id, rank=rank), "the job's first line")[0]
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False

@@ -1,0 +1,56 @@
+"""Inputs that are hard to sum, and what their sum should be."""
+
+import numpy as np
+
+from netfold.collective.operand import agree_exponents, make_operand
+
+
+def hard_inputs(ranks, lanes, dtype):
+    """A row for each rank: a block of each kind, and then part of one."""
+    draws, limits = np.random.default_rng(ranks), np.finfo(dtype)
+
+    def block(scale):
+        return draws.uniform(-1, 1, (ranks, lanes)) * float(scale)
+
+    mixed = block(1) * 10.0 ** draws.uniform(-6, 2, (ranks, lanes))
+    special = block(1)
+    special[0, :4] = np.nan, np.inf, -np.inf, np.inf
+    special[-1, 3:5] = -np.inf, np.inf
+    on_one_rank = block(0)
+    on_one_rank[-1] = 0.3
+    kinds = [block(1), block(0), block(limits.smallest_subnormal * 50), block(limits.tiny), mixed]
+    kinds += [block(limits.max), on_one_rank, special, block(1), block(1)[:, :37]]
+    return np.concatenate(kinds, axis=1).astype(dtype)
+
+
+def sum_in_one_place(inputs, numbers, op="sum"):
+    """The codec's answer, with no network in between."""
+    operands = [
+        make_operand(array.copy(), array.dtype.name, op, numbers, rank, len(inputs))
+        for rank, array in enumerate(inputs)
+    ]
+    first, blocks = operands[0], operands[0].blocks
+    exponents = agree_exponents([operand.scan(blocks) for operand in operands])
+    total = np.zeros(first.encoded_bytes(blocks, exponents).sum(), np.uint8)
+    for operand in operands:
+        operand.add(blocks, exponents, total)
+    first.decode(blocks, exponents, total)
+    return first.array
+
+
+def assert_within_bound(result, inputs, numbers, op="sum", limits=None):
+    """Of the float64 sum, as docs/numbers.md states it."""
+    limits, wide = limits or np.finfo(result.dtype), np.asarray(inputs, np.float64)
+    ranks, length = wide.shape
+    divisor, result = ranks if op == "mean" else 1, result.astype(np.float64)
+    finite = np.abs(np.where(np.isfinite(wide), wide, 0)).max(axis=0)
+    padded = np.pad(finite, (0, -length % numbers.lanes)).reshape(-1, numbers.lanes)
+    largest = np.repeat(padded.max(axis=1), numbers.lanes)[:length]
+    with np.errstate(invalid="ignore"):
+        exact = wide.sum(axis=0) / divisor
+        bound = numbers.error_bound(ranks) * largest / divisor
+        bound += float(limits.eps) * (np.abs(exact) + bound + float(limits.tiny))
+        overflows = (np.abs(exact) + bound >= float(limits.max)) & (result == np.sign(exact) * np.inf)
+        right = np.where(np.isfinite(exact), np.abs(result - exact) <= bound, False)
+        right |= overflows | (np.isnan(exact) & np.isnan(result))
+    assert right.all(), f"elements {np.flatnonzero(~right)[:5]} are off"

@@ -1,0 +1,101 @@
+"""The real memory manager, store and mirrors. Each write to a switch is an event of its own."""
+
+import random
+
+from finsy.proto import p4r
+
+from netfold_controller.memory.answers import answer
+from netfold_controller.memory.manager import MemoryManager
+from netfold_controller.memory.policies import Budget
+from netfold_controller.store import Store
+from netfold_controller.switches.mirror import Mirror
+from tests.seeded.switch import PROGRAM
+
+_EPOCH_AT = 1.8e9
+_WRITE_S = 2e-5
+
+
+class Controller:
+    def __init__(self, world):
+        self._world, self._store = world, Store(None)
+        self._life = 0  # events from before a crash do nothing
+        self.manager = None
+        self.start()
+
+    @property
+    def _now_at(self):
+        return _EPOCH_AT + self._world.clock.now_s
+
+    def start(self):
+        if self.manager:
+            return
+        entropy = random.Random(self._world.dice.getrandbits(64))
+        self.manager = MemoryManager(
+            self._world.network, PROGRAM.limits, self._store, entropy, self._now_at
+        )
+        self._mirrors, self._writing = {}, set()
+        self._settle()
+
+    def crash(self, lose_store):
+        self.manager, self._life = None, self._life + 1
+        if lose_store:
+            self._store = Store(None)
+
+    def lose(self, name):
+        if self.manager:
+            self._mirrors.pop(name, None)
+            self._writing.discard(name)
+            self.manager.disconnect(name)
+
+    def heartbeat(self, group, beat):
+        if not self.manager:
+            return None
+        if self.manager.hear(group, beat, self._now_at):
+            self.reallocate(only_newcomers=True)
+        else:
+            self._settle()
+        return answer(self.manager, group)
+
+    def leave(self, group):
+        if self.manager:
+            self.manager.remove(group, self._now_at)
+            self._settle()
+
+    def reallocate(self, only_newcomers=False):
+        """A policy that rolls dice."""
+        if not self.manager:
+            return
+        dice, snapshot = self._world.dice, self.manager.snapshot(self._now_at)
+        budget = Budget(snapshot)
+        for group in dice.sample(snapshot.groups, len(snapshot.groups)):
+            kept = group.slots if only_newcomers or dice.random() < 0.3 else 0
+            budget.raise_to(group, kept or dice.randint(0 if group.slots else 4, 24), "dice")
+        self.manager.adopt(budget.decision(), snapshot)
+        self._settle()
+
+    def _settle(self):
+        connected = False
+        for name, switch in self._world.switches.items():
+            if switch.up and name not in self._mirrors:
+                self._mirrors[name], connected = Mirror(self.manager, name, switch.read()), True
+        if connected and self.manager.groups:
+            self.reallocate(only_newcomers=True)
+        self.manager.expire(self._now_at)
+        self.manager.grant(self._now_at)
+        for name, mirror in self._mirrors.items():
+            if name not in self._writing:
+                change = mirror.next_change()
+                updates = [(p4r.Update.DELETE, entry) for entry in change.deletes]
+                updates += [(p4r.Update.INSERT, entry) for entry in change.inserts]
+                self._writing.add(name)
+                self._write(self._life, name, mirror, change, updates)
+
+    def _write(self, life, name, mirror, change, updates):
+        if life != self._life or self._mirrors.get(name) is not mirror:
+            return
+        if updates:
+            self._world.switches[name].write(*updates[0])
+            self._world.clock.after(_WRITE_S, self._write, life, name, mirror, change, updates[1:])
+        else:
+            mirror.confirm(change)
+            self._writing.discard(name)

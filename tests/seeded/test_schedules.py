@@ -1,0 +1,62 @@
+import itertools
+import json
+
+import pytest
+
+from netfold.collective.access import Access
+from netfold.collective.session import DAMAGED, FORGOTTEN, SILENT
+from netfold_controller.memory import manager
+from tests.seeded.switch import PROGRAM, ViolationError
+from tests.seeded.world import World, run_schedules
+
+SEEDS = range(300)
+
+
+def test_no_schedule_gives_a_wrong_sum_or_hangs():
+    totals = run_schedules(SEEDS)
+    met = "reallocate pause_rank kill_switch kill_controller lose_store forget_slots"
+    met += " switch_bytes ring_bytes retransmits fallbacks bad_packets failed_checks"
+    assert {*met.split(), SILENT, DAMAGED, FORGOTTEN} <= totals.keys()
+
+
+def test_a_schedule_replays_from_its_seed():
+    first = World(5)
+    outcome = first.run(), first.wires.packets, first.clock.now_s
+    second = World(5)
+    assert (second.run(), second.wires.packets, second.clock.now_s) == outcome
+
+
+def test_a_missing_duplicate_check_is_caught():
+    program = json.loads(PROGRAM.json_path.read_text())
+    conditions = program["pipelines"][0]["conditionals"]
+    (check,) = (node for node in conditions if "own_bit" in json.dumps(node["expression"]))
+    check["expression"] = {"type": "bool", "value": True}
+    with pytest.raises(ViolationError, match="wrong sum, though no packet was damaged"):
+        run_schedules(SEEDS, program=json.dumps(program).encode(), shape="star")
+
+
+def test_one_window_of_slots_in_place_of_two_is_caught(monkeypatch):
+    def halved(access, offer, usual=Access._config):
+        config = usual(access, offer)
+        config.slots = offer.window
+        return config
+
+    monkeypatch.setattr(Access, "_config", halved)
+    with pytest.raises(ViolationError, match="a fallback with no cause"):
+        run_schedules(SEEDS, shape="star")
+
+
+def test_a_reused_lease_id_is_caught(monkeypatch):
+    def reusing(self, group, place, now_at, usual=manager.MemoryManager._make):
+        """Takes the lowest id that is in use nowhere."""
+        used = {*self.recalls, *issued[-3:], *(lease.id for lease in self.leases.values())}
+        issued.append(
+            next(i for i in itertools.count(1) if i not in used.union(*self._on_switch.values()))
+        )
+        return usual(self, group, place, now_at)
+
+    issued = []
+    monkeypatch.setattr(manager, "next_lease_id", lambda *_: issued[-1])
+    monkeypatch.setattr(manager.MemoryManager, "_make", reusing)
+    with pytest.raises(ViolationError, match=r"wrong sum, though no|a fallback with no cause"):
+        run_schedules(range(3000), shape="star")

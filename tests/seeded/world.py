@@ -1,0 +1,166 @@
+"""One schedule: jobs, switches and a controller in one thread, with every choice from one seed.
+
+To run many, or to replay one: python -m tests.seeded.world FIRST_SEED COUNT
+"""
+
+import random
+import sys
+from collections import Counter
+from functools import cache
+from ipaddress import IPv4Address
+
+from netfold.collective.session import DAMAGED, FORGOTTEN, SILENT
+from netfold.topology import topology_from_json, topology_to_json
+from netfold_controller.network import HostAccess, Network, SwitchAccess
+from tests.seeded.controller import Controller
+from tests.seeded.job import Job
+from tests.seeded.switch import MOST_SLOTS, PROGRAM, ViolationError, compiled_switch
+from tests.seeded.wires import Clock, Weather, Wires
+
+_HANG_S = 120
+_HOSTS = {f"h{n}": HostAccess(address=IPv4Address(f"10.0.0.{n}")) for n in range(1, 9)}
+_BINARY_TREE = [(f"s{n}", f"s{n // 2}") for n in range(2, 8)]
+SHAPES = {
+    "star": [(host, "s1") for host in _HOSTS],
+    "two levels": _BINARY_TREE[:2] + [(f"h{n}", f"s{2 + n % 2}") for n in range(1, 9)],
+    "three levels": _BINARY_TREE + [(f"h{n}", f"s{4 + n % 4}") for n in range(1, 9)],
+}
+
+
+@cache
+def _network(shape, slots, link_bps):
+    links = SHAPES[shape]
+    names = sorted({switch for _, switch in links})
+    topology = topology_from_json(
+        {"hosts": [*_HOSTS], "switches": names, "links": [*map(list, links)]}
+    )
+    switches = {
+        name: SwitchAccess(
+            address=IPv4Address(f"10.1.0.{name[1]}"), udp_port=9, p4runtime="", slots=slots
+        )
+        for name in names
+    }
+    network = Network(switches=switches, hosts=_HOSTS, topology=topology_to_json(topology))
+    return network.model_copy(update={"link_bps": link_bps})
+
+
+class World:
+    """A calm world has light loss and reallocation, and nothing that excuses a fallback."""
+
+    def __init__(self, seed, program=None, shape=None):
+        dice = self.dice = random.Random(seed)
+        self.clock, self.calm = Clock(), dice.random() < 0.35
+        self.weather = Weather(
+            loss=dice.choice([0, 0.02] if self.calm else [0, 0.01, 0.05, 0.2]),
+            repeat=dice.choice([0, 0.02, 0.2]),
+            long_delay=dice.choice([0, 0.01, 0.05]),
+            damage=0 if self.calm else dice.choice([0, 0, 0.005, 0.03]),
+            jitter_s=dice.choice([0, 1e-4, 2e-3]),
+        )
+        self.wires = Wires(self.clock, self.weather, dice)
+        shape = shape or dice.choice(["star", "star", *SHAPES])
+        self.network = _network(
+            shape, dice.choice([12, 30, MOST_SLOTS]), dice.choice([1e6, 1e6, 1e8])
+        )
+        self.switches = {name: self._attach(name, program) for name in self.network.switches}
+        self.controller = Controller(self)
+        addresses = [host.address for host in _HOSTS.values()]
+        self.jobs = [
+            Job(self, number, dice.choices(addresses, k=dice.choice([2, 3, 3, 4, 5, 8])))
+            for number in range(1, 1 + dice.choice([1, 1, 2, 3]))
+        ]
+        self.mishaps = Counter()
+
+    def _attach(self, name, program):
+        switch = compiled_switch(name, program or _shipped_json())
+        switch.restart()
+        switch.up = True
+        access = self.network.switches[name]
+        address = int(access.address), access.udp_port
+
+        def receive(source, payload):
+            for target, answer in switch.process(source, address, payload) if switch.up else ():
+                self.wires.send(address, target, answer)
+
+        self.wires.receivers[address] = receive
+        return switch
+
+    def run(self):
+        """Raises ViolationError. A mishap strikes after a random number of packets."""
+        next_mishap = self.dice.randrange(300)
+        while not all(job.finished for job in self.jobs):
+            self.clock.tick()
+            if self.clock.now_s > _HANG_S:
+                raise ViolationError("a hang")
+            if self.wires.packets >= next_mishap and self.mishaps.total() < 6:
+                next_mishap = self.wires.packets + self.dice.randrange(400)
+                self._strike()
+        counts = Counter()
+        for rank in (rank for job in self.jobs for rank in job.ranks):
+            counts += rank.member.counts + rank.member.access.counts()
+        troubles = set().union(*(job.troubles for job in self.jobs))
+        if counts["failed_checks"] and not self.weather.damage:
+            raise ViolationError("the switch made a wrong sum, though no packet was damaged")
+        if self.calm and (unexcused := troubles & {SILENT, FORGOTTEN, DAMAGED}):
+            raise ViolationError(f"a fallback with no cause: {unexcused}")
+        return counts + self.mishaps + Counter(troubles & {SILENT, FORGOTTEN, DAMAGED})
+
+    def _strike(self):
+        gentle = [self._reallocate, self._reallocate, self._pause_rank]
+        harsh = [self._kill_switch, self._kill_controller, self._lose_store, self._forget_slots]
+        mishap = self.dice.choice(gentle if self.calm else gentle + harsh)
+        self.mishaps[mishap.__name__[1:]] += 1
+        mishap()
+
+    def _reallocate(self):
+        self.controller.reallocate()
+
+    def _pause_rank(self):
+        """Long enough, at times, for its lease to be taken without its consent."""
+        rank = self.dice.choice(self.dice.choice(self.jobs).ranks)
+        rank.paused_until_s = self.clock.now_s + self.dice.choice([0.01, 0.4, 0.4, 7])
+        self.clock.after(0.005, self.controller.reallocate)
+
+    def _kill_switch(self):
+        name = self.dice.choice(list(self.switches))
+        self.switches[name].up = False
+        self.switches[name].restart()
+        self.controller.lose(name)
+        self.clock.after(
+            self.dice.choice([1e-3, 0.05, 1.5]), setattr, self.switches[name], "up", True
+        )
+
+    def _kill_controller(self, lose_store=False):
+        """Often in the middle of a batch."""
+        self.controller.reallocate()
+        self.clock.after(crash_s := self.dice.random() * 3e-4, self.controller.crash, lose_store)
+        self.clock.after(crash_s + self.dice.choice([1e-3, 0.05, 1.5]), self.controller.start)
+
+    def _lose_store(self):
+        self._kill_controller(lose_store=True)
+
+    def _forget_slots(self):
+        self.dice.choice(list(self.switches.values())).forget_slots()
+
+
+@cache
+def _shipped_json():
+    return PROGRAM.json_path.read_bytes()
+
+
+def run_schedules(seeds, **options):
+    totals = Counter()
+    for seed in seeds:
+        try:
+            totals += World(seed, **options).run()
+        except Exception as error:
+            error.add_note(f"replay it with: python -m tests.seeded.world {seed} 1")
+            raise
+    return totals
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    for what, total in sorted(run_schedules(range(first, first + count)).items()):
+        print(f"{total:>14,}  {what}")
+    print(f"{count:,} schedules, no wrong sum and no hang")

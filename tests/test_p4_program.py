@@ -1,0 +1,76 @@
+"""Holds together what P4, C and Python must each spell."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from netfold import timing
+from netfold.collective import native
+from netfold_controller.switches.connection import OUTCOMES
+from netfold_controller.switches.program import COMPILER, Program, load_program, sources_digest
+from netfold_lab.scapy_layer import KINDS, WIRE_VERSION, Netfold
+
+ROOT = Path(__file__).parents[1]
+WIRE_P4 = (ROOT / "p4src/shared/wire.p4").read_text()
+NATIVE = ROOT / "worker_lib/netfold/collective/native"
+
+
+@pytest.mark.parametrize(
+    ("source", "output"),
+    [
+        ("p4src/v1model/netfold.p4", "p4src/compiled/netfold.json"),
+        ("bmv2_tests/programs/router.p4", "bmv2_tests/programs/router.json"),
+    ],
+)
+def test_the_compiled_program_is_as_new_as_its_source(source, output):
+    text = (ROOT / output).read_text()
+    assert json.loads(text)["sources_sha256"] == sources_digest(ROOT / source), "run `make p4`"
+    assert "source_info" not in text
+
+
+def test_p4_c_and_scapy_agree_on_the_header():
+    types = json.loads(Program.shipped().json_path.read_text())["header_types"]
+    (in_p4,) = (
+        [(name, bits) for name, bits, _ in t["fields"]] for t in types if t["name"] == "netfold_h"
+    )
+    declared = re.search(r"struct wire_header {(.*?)}", (NATIVE / "wire.c").read_text(), re.S)[1]
+    lines = re.findall(r"uint(\d+)_t ([^;]+);", declared)
+    assert [(name, int(bits)) for bits, names in lines for name in names.split(", ")] == in_p4
+    assert [(field.name, 8 * field.sz) for field in Netfold.fields_desc[:-1]] == in_p4
+    assert sum(bits for _, bits in in_p4) == 8 * native.HEADER_BYTES
+
+
+def test_p4_c_and_python_agree_on_the_constants():
+    in_c = (NATIVE / "wire.h").read_text()
+    assert {
+        int(n): kind.lower() for kind, n in re.findall(r"KIND_(\w+) += (\d+)", WIRE_P4)
+    } == KINDS
+    assert re.findall(r"[A-Z]+", re.search(r"enum kind {(.*?)}", in_c)[1]) == [
+        *map(str.upper, KINDS.values())
+    ]
+    for name, value in (("WIRE_VERSION", WIRE_VERSION), ("CELL_BYTES", native.CELL_BYTES)):
+        assert {int(re.search(rf"{name} += (\w+)", text)[1], 0) for text in (in_c, WIRE_P4)} == {
+            value
+        }
+    outcomes = re.findall(
+        r"^    ([A-Z_]+) += (\d+)", (ROOT / "p4src/v1model/types.p4").read_text(), re.M
+    )
+    assert [(name.lower(), int(n)) for name, n in outcomes] == [
+        (n, i) for i, n in enumerate(OUTCOMES)
+    ]
+    limits = Program.shipped().limits
+    assert (limits.cells_per_slot * native.CELL_BYTES, limits.max_cells) == (
+        timing.SLOT_BYTES,
+        native.MAX_CELLS,
+    )
+
+
+@pytest.mark.skipif(not shutil.which(COMPILER), reason="needs p4c")
+def test_an_edit_of_the_program_brings_its_own_limits(tmp_path):
+    shutil.copytree(ROOT / "p4src", tmp_path / "p4src")
+    types = tmp_path / "p4src/v1model/types.p4"
+    types.write_text(types.read_text().replace("16384", "100"))
+    assert load_program(types.with_name("netfold.p4"), tmp_path).limits.slots == 100
