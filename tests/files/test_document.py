@@ -87,6 +87,8 @@ def test_anchors_and_merges_work():
         ("loss: 5", "loss: should be less than or equal to 1"),
         ("new_key: 1\nversion: 3", "job.yaml:2: version: 3 is newer than this netfold reads (2)"),
         ("steps:\n\t- a", "indent with spaces"),
+        ("```yaml\nname: a\n```", "remove the ``` lines"),
+        ("name:\xa0a\ncount: 1", "a no-break space"),
         ("name: a\n---\nname: b", "job.yaml:2: a second document"),
         ("name: !!python/name:os.system x", "has no meaning here"),
         ("steps: &a [*a]", "names no finished anchor"),
@@ -113,7 +115,8 @@ def test_an_explosion_of_aliases_is_refused():
     [
         ('{\n\t"name": "a",\n\t"count": 1.5\n}', "job.json:3: count: expected a whole number"),
         ('{"name": "a",\n"name": "b"}', "job.json:2: 'name' is given twice"),
-        ('{"name": "a",\n}', "job.json:"),
+        ('{"name": "a",\n}', "comma"),
+        ("// mine\n{}", "job.json:1:1: not valid JSON: expecting value; JSON has no comments"),
         ('{"deadline": NaN}', "deadline: should be"),
         pytest.param("[" * 100 + "]" * 100, "nested more than", id="deep"),
         pytest.param("[" * 100_000, "nested more than", id="deeper"),

@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails
 
 from netfold.errors import InputError
 from netfold.files.fields import FROM_FILE
+from netfold.files.slips import json_hint
 from netfold.files.text import MAX_DATA_BYTES, read_text
 from netfold.files.yaml_tree import MAX_DEPTH, Node, YamlError, compose
 
@@ -153,7 +154,8 @@ def parse_json(text: str, source: str) -> Document:
         data = json.loads(text, object_pairs_hook=without_repeats) if text.strip() else None
     except json.JSONDecodeError as error:
         place = f"{source}:{error.lineno}:{error.colno}"
-        raise InputError(f"{place}: not valid JSON: {error.msg.lower()}") from None
+        cause = error.msg.lower() + json_hint(text, error.pos)
+        raise InputError(f"{place}: not valid JSON: {cause}") from None
     except RecursionError:
         raise too_deep from None
     except InputError:

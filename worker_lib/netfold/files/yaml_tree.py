@@ -12,6 +12,8 @@ from typing import Any
 
 import yaml
 
+from netfold.files.slips import yaml_hint
+
 MAX_DEPTH = 32
 MAX_VALUES = 1_000_000  # counted with every alias expanded
 
@@ -50,8 +52,8 @@ def compose(text: str) -> Node:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = str(error.problem)
-        if "\t" in "".join(text.split("\n")[line - 1 : line]):
-            cause += "; indent with spaces, not tabs"
+        if hint := yaml_hint(text, line):
+            cause += hint
         elif error.context_mark and error.context_mark.line + 1 != line:
             cause += f", {error.context} that starts on line {error.context_mark.line + 1}"
         raise YamlError(line, f"not valid YAML: {cause}") from None
