@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +49,8 @@ class Pipeline:
         self.module = own.module
         self._sums = self._join_sums(staging.holders())
         for group, parameters in self._sums:
-            for parameter in parameters:
-                dist.broadcast(parameter.data, group=group, group_src=0)
+            weights = [parameter.data for parameter in parameters]
+            _as_one_tensor(weights, group, partial(dist.broadcast, group_src=0))
 
         # Transfers and the loss are no all-reduce of gradients, so they take no switch memory.
         backend = "gloo" if self._device.type == "cpu" else "cpu:gloo,cuda:nccl"
@@ -93,7 +94,7 @@ class Pipeline:
         )
         count = self.plan.micro_batches * self.plan.replicas
         for group, parameters in self._sums:
-            _average_gradients(parameters, group, count)
+            _as_one_tensor([_gradient(p).div_(count) for p in parameters], group, dist.all_reduce)
         total = torch.tensor(sum(loss.item() for loss in losses), dtype=torch.float64)
         dist.all_reduce(total, group=self._everyone)
         return total.item() / count
@@ -144,16 +145,21 @@ def _require_one_plan(plan: Plan) -> None:
         raise InputError(f"rank {odd[0]} has another plan than rank 0; give all the same file")
 
 
-def _average_gradients(
-    parameters: Sequence[torch.nn.Parameter], group: dist.ProcessGroup, count: int
+def _gradient(parameter: torch.nn.Parameter) -> torch.Tensor:
+    if parameter.grad is None:
+        parameter.grad = torch.zeros_like(parameter)
+    return parameter.grad
+
+
+def _as_one_tensor(
+    tensors: Sequence[torch.Tensor], group: dist.ProcessGroup, collective: Callable[..., object]
 ) -> None:
-    gradients: dict[torch.dtype, list[torch.Tensor]] = defaultdict(list)
-    for parameter in parameters:
-        if parameter.grad is None:
-            parameter.grad = torch.zeros_like(parameter)
-        gradients[parameter.dtype].append(parameter.grad.div_(count))
-    for alike in gradients.values() if group.size() > 1 else ():
-        flat = torch.cat([gradient.flatten() for gradient in alike])
-        dist.all_reduce(flat, group=group)
-        for gradient, summed in zip(alike, flat.split([g.numel() for g in alike]), strict=True):
-            gradient.copy_(summed.view_as(gradient))
+    """One collective for each type, in place, rather than a round trip for each tensor."""
+    if group.size() == 1:
+        return
+    for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
+        alike = [tensor for tensor in tensors if tensor.dtype == dtype]
+        flat = torch.cat([tensor.flatten() for tensor in alike])
+        collective(flat, group=group)
+        for tensor, part in zip(alike, flat.split([t.numel() for t in alike]), strict=True):
+            tensor.copy_(part.view_as(tensor))

@@ -3,6 +3,7 @@
 Results gather in the folder that is given, so a run that was stopped goes on where it was.
 """
 
+import itertools
 import json
 import statistics
 import sys
@@ -68,14 +69,20 @@ def trained_ms(problem: Problem, seed: int, recipe: Recipe) -> float:
     return 1e3 * tally.best_s
 
 
-def run(graph: Graph, seed: int) -> dict[str, float]:
+def every_method(graph: Graph, seed: int) -> dict[str, float]:
     placed = place_operators(graph, options=PlaceOptions(seed=seed))
-    problem, placement = placed.problem, placed.placement
+    placement = placed.placement
     return {name: result.latency for name, result in placement.methods.items()} | {
         "best": placement.latency,
         "bound": placement.lower_bound or 0.0,
-        # These five are compared as the search left them, before their operators are reordered.
+        # As the search left it, before its operators were reordered, like those compared with it.
         "whole": 1e3 * placed.tallies["learned"].improvements[-1][1],
+    }
+
+
+def with_parts_left_out(graph: Graph, seed: int) -> dict[str, float]:
+    problem = Problem(graph)
+    return {
         "no groups": trained_ms(problem, seed, Recipe(with_groups=False)),
         "no structure": trained_ms(problem, seed, Recipe(with_structure=False)),
         "untrained": without_training_ms(problem, seed, with_groups=True),
@@ -101,13 +108,14 @@ def gain(runs: Runs, key: str, over: str) -> str:
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    results: dict[str, Runs] = {}
     every_graph = list(graphs(folder))
-    for seed in SEEDS:
-        for graph in every_graph:
-            if not (path := folder / f"{graph.name}.seed{seed}.json").exists():
-                write_json(path, run(graph, seed))
-            results.setdefault(graph.name, []).append(json.loads(path.read_text()))
+    results: dict[str, Runs] = {graph.name: [{} for _ in SEEDS] for graph in every_graph}
+    for run, seed, graph in itertools.product(
+        (every_method, with_parts_left_out), SEEDS, every_graph
+    ):
+        if not (path := folder / f"{graph.name}.{run.__name__}.{seed}.json").exists():
+            write_json(path, run(graph, seed))
+        results[graph.name][seed] |= json.loads(path.read_text())
     for keys in (
         ["cpu", "accelerator", "heft", "anneal", "exact", "learned", "best", "bound"],
         ["whole", "no groups", "no structure", "untrained", "random"],

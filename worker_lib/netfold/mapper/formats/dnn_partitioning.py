@@ -27,7 +27,7 @@ class _Node(_Lenient):
     size: _Amount
     is_supported: bool = Field(True, alias="supportedOnFpga")
     is_backward: bool = Field(False, alias="isBackwardNode")
-    colour: str | None = Field(None, alias="colorClass")
+    colour: NodeId | None = Field(None, alias="colorClass")
 
 
 class _Edge(_Lenient):
@@ -87,7 +87,7 @@ def _operator(node: _Node, inputs: list[NodeId], output: _Edge | None) -> Operat
         cpu=times(node.cpu_ms),
         output_bytes=output.size if output else 0.0,
         fixed_bytes=node.size,
-        colocate=node.colour,
+        colocate=None if node.colour is None else str(node.colour),
         is_backward=node.is_backward,
         transfer_s=output.cost_ms / 1e3 if output else 0.0,
     )
