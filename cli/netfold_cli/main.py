@@ -5,6 +5,7 @@ import sys
 import typer
 
 from netfold.errors import InputError, NetfoldError
+from netfold_cli import bench_jobs
 from netfold_cli.backup import backup
 from netfold_cli.bench import bench
 from netfold_cli.controller import controller
@@ -39,6 +40,8 @@ app.command(cls=SubmitCommand)(submit)
 for _verb in (ps, logs, wait, cancel, top, dashboard, history, backup):
     app.command()(_verb)
 app.add_typer(tenant, name="tenant")
+bench.command()(bench_jobs.jobs)
+bench.command()(bench_jobs.crash)
 app.add_typer(bench, name="bench")
 for _command in (simulate, tune, generate):
     app.command()(_command)

@@ -12,10 +12,13 @@ from fastapi.security import HTTPBearer
 
 from netfold.errors import InputError
 from netfold_controller.api import jobs, memory, metrics, overview, tenants
-from netfold_controller.api.guard import PAGE_FILES, Guard, Person
+from netfold_controller.api.guard import PAGE_FILES, Guard, Person, Role
 from netfold_controller.controller import Controller
 from netfold_controller.jobs.tenants import NotFoundError
 from netfold_controller.store import StoreError
+
+# JSON can spell half of a surrogate pair, which is no text.
+_STATUSES = {InputError: 400, UnicodeError: 400, NotFoundError: 404, StoreError: 507}
 
 
 def create_app(controller: Controller, url: str, token: str, metrics_token: str = "") -> FastAPI:
@@ -28,7 +31,7 @@ def create_app(controller: Controller, url: str, token: str, metrics_token: str 
         redirect_slashes=False,
     )
     app.state.controller, app.state.url = controller, url
-    tokens = {"operator": token, "monitor": metrics_token}
+    tokens: dict[Role, str] = {"operator": token, "monitor": metrics_token}
     app.add_middleware(Guard, controller=controller, tokens=tokens)
     bearer = [Security(HTTPBearer())]  # for the OpenAPI document. The guard has checked it
     for module in (memory, jobs, tenants, overview, metrics):
@@ -46,7 +49,7 @@ def create_app(controller: Controller, url: str, token: str, metrics_token: str 
 
     for path in PAGE_FILES:
         app.get(path, include_in_schema=False)(_page_file)
-    for error, status in ((InputError, 400), (NotFoundError, 404), (StoreError, 507)):
+    for error, status in _STATUSES.items():
         app.add_exception_handler(error, _Refusal(status))
     app.exception_handler(RequestValidationError)(_refuse_body)
     return app
@@ -67,7 +70,11 @@ class _Refusal:
 
 
 async def _refuse_body(request: Request, error: RequestValidationError) -> JSONResponse:
-    first = error.errors()[0]
-    place = [*first["loc"], *([first["ctx"]["key"]] if first["type"] == "unknown_key" else [])]
+    errors = error.errors()[:20]
+    # Of the members of a union, the one that got furthest is the one that was meant.
+    related = (other for other in errors if other["loc"][:2] == errors[0]["loc"][:2])
+    first = max(related, key=lambda other: len(other["loc"]))
+    place = [step for step in first["loc"] if "[" not in str(step)]
+    place += [first["ctx"]["key"]] if first["type"] == "unknown_key" else []
     detail = f"{'.'.join(map(str, place))[:200]}: {first['msg'].removeprefix('Value error, ')}"
     return JSONResponse({"detail": detail[:1000].encode(errors="replace").decode()}, 422)

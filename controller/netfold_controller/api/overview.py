@@ -30,6 +30,7 @@ async def overview(caller: Person, controller: Running, past: bool = True) -> JS
         job for s, most in _ROWS.items() for job in scheduler.table.current(caller.sees, s, most)
     ]
     jobs += scheduler.table.last_ended(caller.sees, _ENDED_ROWS)
+    runner = scheduler.options.runner
     entries = [entry for entry in journal.entries if caller.may_see(entry.about.tenant)]
     tenants = filter(caller.may_see, sorted(scheduler.tenants.by_name))
     view = {
@@ -37,6 +38,8 @@ async def overview(caller: Person, controller: Running, past: bool = True) -> JS
         "viewer": caller.tenant,
         "policy": controller.policy.choice.name,
         "problems": [] if caller.sees else list(controller.problems.values()),
+        # None where the runner has a queue of its own.
+        "seats": None if runner.has_own_queue else sum(h.seats for h in runner.site.hosts.values()),
         "counts": count_states(controller, caller.sees),
         "switches": [
             _switch(controller, caller, name, held, past)

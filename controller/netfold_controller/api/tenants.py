@@ -65,7 +65,7 @@ async def renew_token(name: str, _: Operator, controller: Running) -> dict[str, 
 @router.post("/tenants/{name}/revoke")
 async def revoke(name: str, _: Operator, controller: Running) -> dict[str, Any]:
     """Ends its token, its jobs and its leases."""
-    controller.scheduler.revoke(name)
+    await controller.scheduler.revoke(name)
     for group in list(controller.manager.groups.values()):
         if group.owner.tenant == name:
             controller.leave(group.id)

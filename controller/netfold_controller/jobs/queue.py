@@ -77,7 +77,7 @@ class _Use:
 class _Reservation(NamedTuple):
     request: Request
     due_at: float
-    vacancy: Vacancy  # as it will be then
+    vacancy: Vacancy | None  # as it will be then, if that is known
 
 
 def _order(request: Request) -> tuple[int, float]:
@@ -147,9 +147,9 @@ class Queue:
         return self._reasons.get(job_id, "other jobs are ahead of it")
 
     def schedule(
-        self, now_at: float, free_slots: Mapping[str, int] | None = None
+        self, now_at: float, free_slots: Mapping[str, int] | None = None, most: float = math.inf
     ) -> dict[str, tuple[str, ...]]:
-        """Seats the jobs that start now, and returns the host of each of their ranks."""
+        """Seats the jobs that start now, up to `most`, and returns each rank's host."""
         self._reasons, starts = {}, {}
         reservation: _Reservation | None = None
         contenders = set()
@@ -177,6 +177,8 @@ class Queue:
                 starts[request.id] = hosts
                 if request.tenant == self._turn and not reservation:
                     self._turn = None
+                if len(starts) >= most and not reservation:
+                    return starts
             if reservation and len(contenders) > 1 and not self.vacancy.total_seats:
                 break
         holder = reservation.request.tenant if reservation else None
@@ -255,9 +257,9 @@ class Queue:
         for job in sorted(self.running.values(), key=lambda job: job.ends_by_at):
             vacancy.release(job.hosts, job.request.gpus)
             if vacancy.holds(request.workers, request.gpus, request.hosts):
-                is_known = job.ends_by_at < math.inf
-                due_at = job.ends_by_at if is_known else request.submitted_at + PATIENCE_S
-                return _Reservation(request, due_at, vacancy)
+                if job.ends_by_at == math.inf:
+                    return _Reservation(request, request.submitted_at + PATIENCE_S, None)
+                return _Reservation(request, job.ends_by_at, vacancy)
         return None
 
     def _backfills(
@@ -267,6 +269,10 @@ class Queue:
         if now_at + request.time_limit_s <= reservation.due_at:
             return True
         held, then = reservation.request, reservation.vacancy
+        if not then:  # any seat that it could use may turn out to be the one that it needs
+            if held.hosts:
+                return set(held.hosts).isdisjoint(hosts)
+            return all(self.site.hosts[host].gpus < held.gpus for host in hosts)
         then.take(hosts, request.gpus)
         if not (leaves_enough := then.holds(held.workers, held.gpus, held.hosts)):
             then.release(hosts, request.gpus)

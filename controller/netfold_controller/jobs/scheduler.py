@@ -39,6 +39,7 @@ from netfold_controller.store import Store, StoreError
 MOST_WAITING = 20_000  # jobs of one tenant
 KEEP_LOGS_S = 30 * 86400
 _IDLE_LOOK_S = 1.0
+_STARTS_A_ROUND = 16  # each waits for the disk, and heartbeats must be heard in between
 _SAVE_USAGE_S = 10.0
 _PRUNE_S = 3600.0
 
@@ -77,6 +78,7 @@ class Scheduler:
         self._unsaved: Amounts = defaultdict(float)
         self._began_at = self._counted_at = self._saved_at = self._scheduled_at = now_at()
         self._pruned_at = -math.inf
+        self._is_stale = True  # something has happened since the queue last looked
 
         for job in self.table.ended_since(now_at() - 5 * HALF_LIFE_S):
             if job.started_at and job.ended_at:
@@ -163,12 +165,15 @@ class Scheduler:
             job = self._end(job, Outcome("cancelled", CANCELLED, reason, self._now_at()))
         return job
 
-    def revoke(self, tenant: str) -> None:
-        """Its jobs go first, so that after a crash the operator sees that more is to be done."""
-        self.tenants.get(tenant)
-        for job in list(self.table.unfinished(tenant)):
-            self.cancel(self.launched.get(job.id, job), "its tenant was revoked")
+    async def revoke(self, tenant: str) -> None:
+        """If a crash cuts this short, its waiting jobs are cancelled when their turn comes."""
+        reason = "its tenant was revoked"
+        for job in [job for job in self.launched.values() if job.tenant == tenant]:
+            self.cancel(job, reason)
         self.tenants.revoke(tenant)
+        for request in [r for r in self.queue.waiting.values() if r.tenant == tenant]:
+            self.cancel(self.find(request.id, tenant), reason)
+            await asyncio.sleep(0)
 
     async def until_ended(self, job: Job, timeout_s: float) -> None:
         if job.ended_at is None and timeout_s:
@@ -248,7 +253,9 @@ class Scheduler:
     def _launch_what_fits(self, now_at: float) -> None:
         if not self.queue.waiting:
             return
-        starts = self.queue.schedule(now_at, self._free_slots())
+        starts = self.queue.schedule(now_at, self._free_slots(), _STARTS_A_ROUND)
+        if len(starts) >= _STARTS_A_ROUND:
+            self._reschedule()
         try:
             for job_id, hosts in starts.items():
                 self._launch(self.find(job_id, None), hosts, now_at)
@@ -262,7 +269,7 @@ class Scheduler:
         try:
             account = self.tenants.account_for(job.tenant)
         except InputError as error:  # the operator has changed something since it was accepted
-            self._end(job, Outcome("failed", 1, str(error), now_at))
+            self._end(job, Outcome("cancelled", CANCELLED, str(error), now_at))
             return
         spec, token = job.spec, new_token()
         job = job.but(attempts=job.attempts + 1, token_hash=hash_token(token), account=account)

@@ -105,7 +105,8 @@ class Tenants:
         namesake, token = _look_up(new.name), new_token()
         is_person = namesake and namesake.pw_uid >= _FIRST_PERSONS_UID
         account = new.account or (new.name if is_person else None)
-        self._save(Tenant(**dict(new) | {"account": account, "token_hash": hash_token(token)}))
+        fields = dict(new) | {"account": account, "token_hash": hash_token(token)}
+        self._save(Tenant.model_validate(fields))
         return token
 
     def change(self, name: str, terms: Terms) -> None:
@@ -132,7 +133,7 @@ class Tenants:
         if name == OPERATOR:
             return None
         if not self.get(name).token_hash:
-            raise InputError(f"the tenant {name} was revoked")
+            raise InputError("its tenant was revoked")
         account = self.get(name).account
         found = _look_up(account) if account else None
         if not found:

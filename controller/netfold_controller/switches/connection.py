@@ -74,7 +74,11 @@ async def connect(name: str, access: SwitchAccess, program: Program) -> AsyncIte
         p4blob=program.json_path,
         device_id=access.device_id,
         channel_credentials=(
-            finsy.GRPCCredentialsTLS(tls.ca, tls.cert, tls.key, tls.name) if tls else None
+            finsy.GRPCCredentialsTLS(
+                cacert=tls.ca, cert=tls.cert, private_key=tls.key, target_name_override=tls.name
+            )
+            if tls
+            else None
         ),
     )
     switch = finsy.Switch(name, access.p4runtime, options)

@@ -16,7 +16,7 @@ from netfold.files import Document, Duration, FileModel, Size, read_json, read_y
 from netfold.settings import parse_deadline
 
 MOST_WORKERS = 4096
-MOST_JOB_BYTES = 2**16  # as JSON
+MOST_JOB_CHARACTERS = 2**16
 LONGEST_S = 10 * 365 * 86400
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -82,6 +82,17 @@ def _hosts(hosts: list[str]) -> list[str]:
     return hosts
 
 
+def _count_characters(data: object) -> int:
+    """It stops once it is past the limit."""
+    count, values = 0, [data]
+    while values and count <= MOST_JOB_CHARACTERS:
+        value = values.pop()
+        count += len(value) + 1 if isinstance(value, str | list | dict) else 1
+        if isinstance(value, list | dict):
+            values += itertools.chain(*value.items()) if isinstance(value, dict) else value
+    return count
+
+
 def _not_a_flag(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("expected a number, found true or false")
@@ -144,14 +155,20 @@ class JobSpec(FileModel):
         default="torchrun", description="`plain` sets torchrun's variables without loading torch."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _is_not_too_large(cls, data: Any) -> Any:
+        """Before anything reads the text: aliases can repeat a megabyte a million times."""
+        if _count_characters(data) > MOST_JOB_CHARACTERS:
+            raise ValueError("the job is larger than the limit of 64 KiB; move text to a script")
+        return data
+
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:
         if self.max_slots is not None and self.min_slots > self.max_slots:
             raise ValueError(f"min_slots is {self.min_slots}, more than max_slots")
         if self.hosts and len(self.hosts) != self.workers:
             raise ValueError(f"workers is {self.workers}, but {len(self.hosts)} ranks have hosts")
-        if len(self.model_dump_json(exclude={"hosts"}).encode()) > MOST_JOB_BYTES:
-            raise ValueError("the job is larger than the limit of 64 KiB; move text to a script")
         return self
 
     @property
@@ -192,9 +209,12 @@ def describe_job(path: str | Path | None, given: Mapping[str, Any]) -> JobSpec:
 
     def resolve(key: str) -> Path:
         base = Path(path).parent if path and key not in given else Path()
-        return Path(os.path.abspath(base / os.path.expanduser(str(data.get(key) or ""))))  # noqa: PTH100, PTH111
+        try:
+            return (base / Path(str(data.get(key) or "")).expanduser()).resolve()
+        except (RuntimeError, ValueError) as error:
+            raise document.error([key], f"cannot find it: {error}") from None
 
-    if data.get("plan"):
+    if isinstance(data.get("plan"), str):
         from netfold.mapper.pipeline.plan import host_of_each_rank
 
         if "hosts" in data:

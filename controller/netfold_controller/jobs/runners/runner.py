@@ -51,7 +51,8 @@ class Runner(ABC):
 
     def prepare(self, folder: Path, orders: Orders) -> None:
         """Leaves alone an attempt that has run, which a store from a backup would not know."""
-        if (folder / ORDERS).exists() or not (folder.exists() and any(folder.iterdir())):
+        # A hidden file is the draft of orders that a killed controller was writing.
+        if (folder / ORDERS).exists() or not any(folder.glob("[!.]*")):
             folder.mkdir(mode=0o700, exist_ok=True)
             write_file(folder / ORDERS, json.dumps(asdict(orders)), private=True)
 

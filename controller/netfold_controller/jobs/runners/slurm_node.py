@@ -29,7 +29,13 @@ def _show(*what: str) -> str:
 def _run_batch_step(folder: Path) -> None:
     if not claim(folder):
         return
-    if not (nodes := read_orders(folder).nodes):
+    # Each node's first task starts all its ranks, so it must not be bound to one task's share.
+    srun = ["srun", "--kill-on-bad-exit", "--wait=0", "--cpu-bind=none", "--mpi=none"]
+    srun += ["--gpu-bind=none"] if "SLURM_GPUS_PER_TASK" in os.environ else []
+    if nodes := read_orders(folder).nodes:
+        hosts = [node.host for node in nodes for _ in range(node.ranks)]
+        srun += ["--distribution=arbitrary", f"--nodelist={','.join(hosts)}"]
+    else:
         hosts = _show("hostnames", os.environ["SLURM_JOB_NODELIST"]).split()
         counts = tasks_on_each_node(os.environ["SLURM_TASKS_PER_NODE"])
         nodes = [Node(host, ranks) for host, ranks in zip(hosts, counts, strict=True)]
@@ -38,9 +44,6 @@ def _run_batch_step(folder: Path) -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)  # the wardens get it too, and need their time
     with reserve_port() as holder:
         layout = {"port": holder.getsockname()[1], "nodes": [*map(asdict, nodes)]}
-        # Each node's first task starts all its ranks, so it must not be bound to one task's share.
-        srun = ["srun", "--kill-on-bad-exit", "--wait=0", "--cpu-bind=none", "--mpi=none"]
-        srun += ["--gpu-bind=none"] if "SLURM_GPUS_PER_TASK" in os.environ else []
         task = python_module(__spec__.name, folder, "task")
         code = subprocess.call(srun + task, env=os.environ | {_LAYOUT: json.dumps(layout)})
     if code:

@@ -1,0 +1,98 @@
+"""How quickly the job service answers, and what it keeps when its controller is killed."""
+
+import json
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from pathlib import Path
+
+from netfold.jobs import Client
+from netfold.processes import python_module
+from netfold_lab.cluster import CONTROLLER, Cluster, running_cluster
+from netfold_lab.fabrics.fabric import Loopback, SwitchOptions
+
+_BETWEEN_KILLS_S = (0.05, 1.0)  # after the controller is back
+
+
+@contextmanager
+def _fresh_cluster() -> Iterator[tuple[Cluster, Client]]:
+    with (
+        tempfile.TemporaryDirectory(prefix="netfold-") as folder,
+        running_cluster(Loopback(SwitchOptions()), Path(folder)) as cluster,
+        Client(cluster.url, (cluster.home / "token").read_text(), patience_s=120) as client,
+    ):
+        yield cluster, client
+
+
+def bench_latency(stored_jobs: int, repeats: int) -> dict[str, float]:
+    """Medians, of whole commands with Python's own start."""
+
+    def median_s(measure: Callable[[], float]) -> float:
+        return statistics.median(measure() for _ in range(repeats))
+
+    def run(*arguments: str) -> bytes:
+        command = python_module("netfold_cli", *arguments)
+        return subprocess.check_output(command, env=cluster.environment)
+
+    def time_s(*arguments: str) -> float:
+        began_s = time.monotonic()
+        run(*arguments)
+        return time.monotonic() - began_s
+
+    def launch_s(launcher: str) -> float:
+        """Until the rank's own first instruction."""
+        began_at = time.time()
+        job = json.loads(run("submit", "--json", f"--launcher={launcher}", "--", "date", "+%s.%N"))
+        [line] = client.logs(job["id"], follow=True)
+        return float(line.text) - began_at
+
+    with _fresh_cluster() as (cluster, client):
+        figures = {
+            "help_s": median_s(lambda: time_s("--help")),
+            "launch_torchrun_s": median_s(lambda: launch_s("torchrun")),
+            "launch_plain_s": median_s(lambda: launch_s("plain")),
+        }
+        # The first holds one seat, and the others wait, since they need all.
+        job = {"name": "stored", "command": "sleep 999", "launcher": "plain"}
+        client.request("POST", "/v1/jobs", job | {"workers": 1})
+        seats = client.request("GET", "/v1/overview")["seats"]
+        began_s = time.monotonic()
+        for _ in range(stored_jobs):
+            client.request("POST", "/v1/jobs", job | {"workers": seats})
+        figures["submissions_a_second"] = stored_jobs / (time.monotonic() - began_s)
+        figures["ps_s"] = median_s(lambda: time_s("ps"))
+        status = Path(f"/proc/{cluster.status()['controller']['pid']}/status").read_text()
+        figures["controller_peak_bytes"] = 1024 * int(status.partition("VmHWM:")[2].split()[0])
+    return figures
+
+
+def bench_crash(submissions: int, seed: int) -> dict[str, int]:
+    """Kills the controller again and again, until every job of a stream has run."""
+
+    def stream() -> list[dict[str, object]]:
+        keys = {"name": "stream", "workers": 1, "launcher": "plain", "folder": cluster.home}
+        jobs = [client.submit(command=f"echo {n} >>ran", **keys) for n in range(submissions)]
+        return [client.wait(job["id"]) for job in jobs]
+
+    entropy, kills = random.Random(seed), 0
+    with _fresh_cluster() as (cluster, client), ThreadPoolExecutor() as pool:
+        streaming = pool.submit(stream)
+        while not wait([streaming], entropy.uniform(*_BETWEEN_KILLS_S)).done:
+            cluster.kill(CONTROLLER)
+            cluster.wait_until_ready()
+            kills += 1
+        starts = Counter((cluster.home / "ran").read_text().split())
+        return {
+            "kills": kills,
+            "acknowledged": len(streaming.result()),
+            "stored": len(client.jobs()),
+            "succeeded": sum(job["state"] == "succeeded" for job in streaming.result()),
+            "never_started": submissions - len(starts),
+            "started_twice": sum(count > 1 for count in starts.values()),
+        }

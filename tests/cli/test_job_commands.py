@@ -1,0 +1,116 @@
+import csv
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from netfold.jobs import Client
+from netfold.processes import spawn, stop
+from tests.harness.commands import netfold_command, run_netfold
+from tests.harness.jobs import first_line, submit
+
+
+@pytest.fixture(scope="module")
+def _up(tmp_path_factory):
+    home = tmp_path_factory.mktemp("up")
+    command = netfold_command("up", "--seats", 2, "--trust-tenants")
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("NETFOLD_")}
+    environment["NETFOLD_HOME"] = str(home)
+    with spawn(command, signal.SIGTERM, env=environment, stdout=subprocess.PIPE) as process:
+        try:
+            assert b"netfold is up" in process.stdout.readline()
+            yield home
+        finally:
+            stop([process], patience_s=30)
+
+
+@pytest.fixture
+def client(_up, home, monkeypatch):
+    monkeypatch.setenv("NETFOLD_HOME", str(_up))
+    with Client() as client:
+        yield client
+
+
+def output(*arguments, **options):
+    result = run_netfold(*arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout) if "--json" in arguments else result.stdout
+
+
+def test_a_command_needs_no_file_and_wait_exits_as_the_job_did(client, tmp_path):
+    (tmp_path / "train.py").write_text("import sys\nprint(sys.argv[1:])\nsys.exit(5)")
+    command = "python", "train.py", "--workers", "--"
+    job = output("submit", "--json", "--launcher=plain", "--", *command, cwd=tmp_path)
+    assert (job["name"], job["workers"]) == ("train", 1)
+    result = run_netfold("wait", job["id"])
+    assert (result.returncode, "rank 0 exited with 5" in result.stderr) == (5, True)
+    assert output("logs", job["id"]) == "['--workers', '--']\n"
+
+
+def test_logs_follow_by_rank_and_obey_no_escape_sequence(client, tmp_path):
+    (tmp_path / "job.yaml").write_text(
+        "name: =1+1\nworkers: 2\nlauncher: plain\n"
+        "command: printf '\\033[32m%s\\033]0;title\\007\\n' $RANK; sleep 0.5; printf last\n"
+    )
+    job_id = output("submit", tmp_path / "job.yaml", "--json")["id"]
+    assert output("logs", "-f", "--rank", 1, job_id) == "1\\x1b]0;title\\x07\nlast\n"
+    assert output("logs", job_id).splitlines()[1:3] == ["[0] last", "[1] 1\\x1b]0;title\\x07"]
+    output("history", "--csv", tmp_path / "history.csv")
+    *_, row = csv.DictReader((tmp_path / "history.csv").read_text().splitlines())
+    assert (row["name"], row["workers"]) == ("'=1+1", "2")
+
+
+def test_ps_top_and_a_dry_run_say_why_a_job_waits(client):
+    running = submit(client, "echo; sleep 999", name="[bold]first", workers=2, time_limit="1h")
+    waiting = submit(client, "true", time_limit="1h")
+    first_line(client, running)
+    assert "it is next, once a seat is free" in output("ps")
+    dry_run = output("submit", "--dry-run", "-n2", "--deadline=90m", "--", "true")
+    assert "would wait up to 2 h" in dry_run
+    assert "localhost (2 ranks)" in dry_run
+    assert "cannot be met" in dry_run
+
+    ours, theirs = pty.openpty()
+    terminal = os.environ | {"TERM": "xterm", "COLUMNS": "200"}
+    with spawn(netfold_command("top", "--interval=0.1"), stdout=theirs, env=terminal) as top:
+        os.close(theirs)
+        screen = b""
+        while screen.count(b"[bold]first") < 2 or b"it is next" not in screen:
+            screen += os.read(ours, 65536)
+        top.send_signal(signal.SIGINT)
+    os.close(ours)
+    assert top.returncode == 0
+
+    assert run_netfold("cancel", running, 999).returncode == 2
+    cancelled = output("cancel", waiting, running, "--json")["jobs"]
+    assert [(job["state"], job["attempts"]) for job in cancelled] == [
+        ("cancelled", 0),
+        ("cancelled", 1),
+    ]
+
+
+def test_a_tenant_is_added_changed_reported_and_revoked(client):
+    added = output("tenant", "add", "vision", "--max-workers=1", "--weight=2", "--json")
+    as_tenant = {"env": os.environ | {"NETFOLD_TOKEN": added["token"]}}
+    refused = run_netfold("submit", "-n2", "--", "true", **as_tenant)
+    assert (refused.returncode, "quota is 1" in refused.stderr) == (2, True)
+    changed = output("tenant", "set", "vision", "--max-workers=none", "--json")
+    assert (changed["max_workers"], changed["weight"]) == (None, 2)
+    assert "[1] hi" in output("submit", "-fn2", "--launcher=plain", "--", "echo", "hi", **as_tenant)
+    assert output("tenant", "usage", **as_tenant).splitlines()[1].split()[:2] == ["vision", "1"]
+    assert "did you mean 'vision'?" in run_netfold("tenant", "revoke", "vison").stderr
+    assert "revoked" in output("tenant", "revoke", "vision")
+    assert run_netfold("ps", **as_tenant).returncode == 1
+
+
+def test_help_and_ps_load_nothing_heavy(client):
+    for command in ("--help", "ps"):
+        arguments = [sys.executable, "-X", "importtime", "-m", "netfold_cli", command]
+        imports = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
+        loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+        assert "typer" in loaded
+        assert not loaded & {"numpy", "pydantic", "torch", "grpc", "fastapi"}

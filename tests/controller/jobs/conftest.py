@@ -1,0 +1,1 @@
+from tests.harness.jobs import _shared_service, service  # noqa: F401

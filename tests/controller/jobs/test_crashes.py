@@ -1,0 +1,81 @@
+import shutil
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from netfold_controller.jobs.runners.local import LocalRunner
+from netfold_controller.jobs.runners.orders import Orders, claim
+from netfold_controller.network import Network
+from netfold_controller.store import back_up
+from tests.harness.jobs import first_line, is_alive, lines, running_service, submit
+from tests.harness.waiting import eventually
+
+
+def test_kills_amid_a_thousand_submissions_lose_no_job_and_start_none_twice(service, tmp_path):
+    runs, held = service.tenant(), service.tenant(max_workers=1)
+    blocker = submit(held, "sleep 999")
+    acknowledged = []
+
+    def stream():
+        for n in range(1000):  # one in 25 runs. `netfold bench crash` runs them all
+            client = held if n % 25 else runs
+            acknowledged.append(submit(client, f"echo {n} >>ran", name=str(n), folder=tmp_path))
+
+    with ThreadPoolExecutor() as pool:
+        streaming = pool.submit(stream)
+        for count in (251, 601):
+            eventually(lambda count=count: len(acknowledged) >= count or streaming.done())
+            service.cluster.kill("controller")
+        streaming.result()
+    stored = [job for client in (runs, held) for job in client.jobs() if job["id"] != blocker]
+    assert {job["id"]: job["name"] for job in stored} == {
+        job_id: str(n) for n, job_id in enumerate(acknowledged)
+    }
+    assert {runs.wait(job["id"])["state"] for job in runs.jobs()} == {"succeeded"}
+    assert Counter(map(int, (tmp_path / "ran").read_text().split())) == Counter(range(0, 1000, 25))
+    service.operator.request("POST", f"/v1/tenants/{held.name}/revoke")
+
+
+def test_orders_that_a_killed_controller_left_half_written_are_written_again(tmp_path):
+    runner, orders = LocalRunner(Network(switches={})), Orders(["true"], "/", {}, [])
+    (tmp_path / ".netfold-draft").touch()
+    runner.prepare(tmp_path, orders)
+    assert [claim(tmp_path), claim(tmp_path)] == [True, False]
+    runner.prepare(tmp_path, orders)
+    assert not claim(tmp_path)
+
+
+def test_jobs_run_on_without_a_controller_and_their_ends_are_collected(service, tmp_path):
+    client = service.tenant()
+    command = "echo $$; until [ -e go ]; do sleep 0.05; done; echo meanwhile; exit 42"
+    ends = submit(client, command, folder=tmp_path)
+    stays = submit(client, "echo $$ $NETFOLD_TOKEN; exec sleep 999")
+    ending_pid, (staying_pid, token) = first_line(client, ends), first_line(client, stays).split()
+    service.cluster.kill("controller", down_s=999)
+    (tmp_path / "go").touch()
+    eventually(lambda: not is_alive(ending_pid))
+    service.cluster.revive("controller")
+    assert client.wait(ends)["exit_code"] == 42
+    assert lines(client, ends) == [ending_pid, "meanwhile"]
+    assert (client.job(stays)["state"], is_alive(staying_pid)) == ("running", True)
+    assert service.raw("DELETE", "/v1/groups/any", token)[0] == 200
+    client.cancel(stays)
+    assert (client.wait(stays)["state"], is_alive(staying_pid)) == ("cancelled", False)
+
+
+def test_a_restored_backup_has_the_tenants_and_runs_no_job_again(home, tmp_path):
+    with running_service(home, seats=1) as service:
+        client = service.tenant()
+        first = submit(client, "sleep 999")
+        second = submit(client, "echo x >>ran; exit 3", folder=tmp_path)
+        back_up(home / "store.sqlite", tmp_path / "backup")
+        client.cancel(first)
+        client.wait(second)
+        service.cluster.kill("controller", down_s=999)
+        for file in home.glob("store.sqlite*"):
+            file.unlink()
+        shutil.copy(tmp_path / "backup", home / "store.sqlite")
+        service.cluster.revive("controller")
+        assert client.wait(second)["exit_code"] == 3
+        assert (tmp_path / "ran").read_text() == "x\n"
+        pid = first_line(client, submit(client, "echo $$; exec sleep 999"))
+    assert not is_alive(pid), "stopping the whole cluster ends its jobs"

@@ -1,0 +1,96 @@
+import json
+import time
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from netfold.errors import InputError
+from netfold.jobs.spec import describe_job, job_schema
+
+ROOT = Path(__file__).parents[3]
+LEAST = "name: a\ncommand: python train.py\nworkers: 4\n"
+BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]\n" for n in range(1, 12)
+)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **given):
+        (tmp_path / "job.yaml").write_text(text)
+        return describe_job(tmp_path / "job.yaml", given)
+
+    return read
+
+
+def test_three_keys_are_enough_and_the_job_runs_beside_its_file(read, tmp_path):
+    job = read(LEAST)
+    assert (job.arguments, job.folder) == (["/bin/sh", "-c", "python train.py"], str(tmp_path))
+
+
+def test_what_yaml_would_misread_stays_as_it_was_written(read):
+    job = read(
+        "name: no\ncommand: [true, 1.10, 010, 1:30]\nworkers: 010\n"
+        "environment: {A: no, B: 1:30, C: 1e-3, D: 8, E: 0x10, F: ''}\n"
+    )
+    assert (job.name, job.command, job.workers) == ("no", ["true", "1.10", "010", "1:30"], 10)
+    assert [job.environment[name] for name in "ABCDEF"] == ["no", "1:30", "1e-3", "8", "0x10", ""]
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("dedline: 90m", "job.yaml:4: dedline: unknown key; did you mean 'deadline'?"),
+        ("workers: 2", "job.yaml:4: 'workers' is given twice"),
+        ("time_limit: 1:30", "job.yaml:4: time_limit: '1:30' is not a duration"),
+        ("deadline: 1:30", "job.yaml:4: deadline: '1:30' is not a deadline"),
+        ("deadline: 1900000000", "more than ten years"),
+        ("deadline: 01/02/2030", "is not a deadline"),
+        ("retries: no", "job.yaml:4: retries: expected a whole number"),
+        ("environment:\n  A:", "job.yaml:5: environment.A: expected text, found nothing"),
+        ("environment: {A B: 1}", "'A B' is not the name of a variable"),
+        ("environment: {NETFOLD_STEPS: 9}", "use the key 'steps'"),
+        ("min_slots: 9\nmax_slots: 8", "min_slots is 9, more than max_slots"),
+        ("hosts: [a, b, a, a]", "must be consecutive"),
+        ("hosts: [a]", "workers is 4, but 1 ranks have hosts"),
+        ("version: 2", "newer than this netfold reads"),
+        (f"environment: {{A: {'x' * 2**16}}}", "limit of 64 KiB"),
+        ("#" * 2**20, "limit of 1 MiB"),
+        (BOMB, "more than 1,000,000 values"),
+        (f"environment: {{A: &a {'x' * 2**19}}}\nfolder: [{'*a, ' * 9999}]", "limit of 64 KiB"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_mistake_is_named_with_its_place(read, more, message):
+    with pytest.raises(InputError) as raised:
+        read(LEAST + more)
+    assert message in str(raised.value)
+
+
+def test_an_argument_overrides_the_file_and_takes_the_blame_for_itself(read):
+    job = read(LEAST + "environment: {A: 1, B: 2}", workers=2, environment={"B": "3"})
+    assert (job.workers, job.environment["A"], job.environment["B"]) == (2, "1", "3")
+    with pytest.raises(InputError, match=r"^workers: should be greater"):
+        read(LEAST, workers=0)
+
+
+def test_a_time_of_day_is_in_the_submitters_zone(read):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "HKT-8")
+        time.tzset()
+        deadline = read(LEAST + "deadline: 2040-01-31 18:00").deadline
+    time.tzset()
+    assert deadline == "2040-01-31T18:00:00+08:00"
+
+
+def test_the_published_schema_is_current_and_judges_files_as_we_do():
+    schema = json.loads((ROOT / "docs/job.schema.json").read_text())
+    assert schema == job_schema(), "run `netfold submit --schema > docs/job.schema.json`"
+    example = ROOT / "examples/jobs/train.yaml"
+    assert describe_job(example, {}).workers == 4
+    jsonschema.validate(yaml.safe_load(example.read_text()), schema)
+    for wrong in ({"dedline": "9m"}, {"workers": 0}, {"retries": 101}):
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate(yaml.safe_load(LEAST) | wrong, schema)
