@@ -39,7 +39,9 @@ class Pipeline:
         self._device = require_device(device)
         program = _program_for(model, plan)
         staging = Staging(program, [stage.nodes for stage in plan.stages])
-        _require_one_plan(plan)
+        # Only sums of gradients go through netfold; nothing else should take switch memory.
+        self._everyone = dist.new_group(backend="gloo")
+        _require_one_plan(plan, self._everyone)
         [(self.stage, self.replica)] = [
             (index, stage.ranks.index(dist.get_rank()))
             for index, stage in enumerate(plan.stages)
@@ -48,13 +50,8 @@ class Pipeline:
         own = staging.stage(self.stage, self._device)
         self.module = own.module
         self._sums = self._join_sums(staging.holders())
-        for group, parameters in self._sums:
-            weights = [parameter.data for parameter in parameters]
-            _as_one_tensor(weights, group, partial(dist.broadcast, group_src=0))
 
-        # Transfers and the loss are no all-reduce of gradients, so they take no switch memory.
         backend = "gloo" if self._device.type == "cpu" else "cpu:gloo,cuda:nccl"
-        self._everyone = dist.new_group(backend="gloo")
         lines = zip(*(stage.ranks for stage in plan.stages), strict=True)
         groups = [dist.new_group(list(line), backend=backend, sort_ranks=False) for line in lines]
         stage = PipelineStage(
@@ -115,15 +112,20 @@ class Pipeline:
     def _join_sums(
         self, holders: dict[str, tuple[int, ...]]
     ) -> list[tuple[dist.ProcessGroup, list[torch.nn.Parameter]]]:
-        """A group for each set of stages that hold the same parameters. All ranks make all."""
+        """A group for each set of stages that hold the same parameters, which start out equal."""
         names_by_stages = defaultdict(list)
         for name, stages in holders.items():
             names_by_stages[stages].append(name)
         sums = []
         for stages in sorted(filter(None, names_by_stages), key=lambda each: (len(each), each)):
-            group = dist.new_group([r for stage in stages for r in self.plan.stages[stage].ranks])
+            ranks = [rank for stage in stages for rank in self.plan.stages[stage].ranks]
+            # Every rank must make every group, whether or not it is a member.
+            group, plain = dist.new_group(ranks), dist.new_group(ranks, backend="gloo")
             if self.stage in stages:
-                sums.append((group, [*map(self.module.get_parameter, names_by_stages[stages])]))
+                parameters = [*map(self.module.get_parameter, names_by_stages[stages])]
+                weights = [parameter.data for parameter in parameters]
+                _as_one_tensor(weights, plain, partial(dist.broadcast, group_src=0))
+                sums.append((group, parameters))
         return sums
 
 
@@ -136,11 +138,11 @@ def _program_for(model: torch.nn.Module, plan: Plan) -> Program:
     return matching_program(model, plan.inputs, plan.fingerprint, f"the plan for {plan.graph}")
 
 
-def _require_one_plan(plan: Plan) -> None:
+def _require_one_plan(plan: Plan, everyone: dist.ProcessGroup) -> None:
     layout = [(stage.nodes, stage.ranks) for stage in plan.stages]
     own = hashlib.sha256(repr((layout, plan.micro_batches, plan.schedule)).encode()).hexdigest()
     everyones = [own] * plan.world_size
-    dist.all_gather_object(everyones, own)
+    dist.all_gather_object(everyones, own, everyone)
     if odd := [rank for rank, digest in enumerate(everyones) if digest != everyones[0]]:
         raise InputError(f"rank {odd[0]} has another plan than rank 0; give all the same file")
 
