@@ -81,7 +81,8 @@ class Group:
         profile = self.profile
         switch_bps, ring_bps = timing.path_rates_bps(profile, slots)
         share = ring_bps / (switch_bps + ring_bps)
-        if share < _LEAST_GAIN:
+        # With the longest window, what holds a group back is its hosts, and not its slots.
+        if share < _LEAST_GAIN or slots >= 2 * MOST_WINDOW * self.tree.span:
             share = ring_bps = 0
         last_slots, last_share, _ = self._split
         if slots != last_slots or not math.isclose(share, last_share, abs_tol=_SPLIT_STEP):

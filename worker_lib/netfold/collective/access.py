@@ -13,6 +13,8 @@ from netfold.collective.stream import State, Stream
 _PROBE_PATIENCE_S = 0.25  # for a new lease's first probe, before the ring is taken
 _RETRY_REFUSED_S = 1.0
 _CHANGEOVER_S = 1.0
+_LEAST_SAMPLES = 100
+_MOST_JITTER_S = 500e-6  # that busy hosts add to a round trip
 _COUNTERS = ("retransmits", "bad_packets", "failed_checks")
 
 
@@ -24,6 +26,7 @@ class Access:
         self._mailbox, self._numbers, self._key = mailbox, numbers, key
         self._offered_s = -math.inf
         self._legs_without = 0
+        self._round_trips = 0, 0, 0.0  # as last taken: the lease, their number and their sum
         self._retired: Counter[str] = Counter()
 
     def advance(self, now_s: float) -> None:
@@ -81,10 +84,21 @@ class Access:
         where = f"{self.offer.host}:{self.offer.port}"
         return f"the switch at {where} does not take packets from {name_ranks(without)}"
 
-    @property
-    def round_trip_s(self) -> float | None:
-        least_s = self.stream.status.round_trip_s if self.stream else math.inf
-        return None if least_s == math.inf else least_s
+    def take_round_trip_s(self) -> float | None:
+        """The mean since this was last asked, without the wait in our own queue.
+
+        A window longer than the link needs only adds that wait, so the mean is capped.
+        """
+        if not (stream := self.stream):
+            return None
+        status, (lease, count, total_s) = stream.status, self._round_trips
+        if lease != stream.offer.lease:
+            count = total_s = 0
+        if status.round_trips - count < _LEAST_SAMPLES:
+            return None
+        self._round_trips = stream.offer.lease, status.round_trips, status.round_trips_s
+        mean_s = (status.round_trips_s - total_s) / (status.round_trips - count)
+        return float(min(mean_s, status.least_round_trip_s + _MOST_JITTER_S))
 
     def counts(self) -> Counter[str]:
         """Over every lease so far."""

@@ -121,7 +121,7 @@ class Driver:
             "needs": asdict(self._settings.needs),
             "progress": self.meter.report(time.monotonic())
             | self.counts()
-            | {"round_trip_s": self._member.access.round_trip_s},
+            | {"round_trip_s": self._member.access.take_round_trip_s()},
         }
 
     def _take_answer(self, answer: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import weakref
+from collections.abc import Iterator
 from enum import IntEnum
 
 from netfold.collective import native
@@ -46,13 +47,13 @@ class Stream:
     def begin(self, operand: ScaledOperand, blocks: range, salt: int, now_s: float) -> None:
         library.stream_begin(self.handle, operand.tensor, blocks.start, blocks.stop, salt, now_s)
 
-    def emit(self, now_s: float, capacity: int = 64) -> list[bytes]:
+    def emit(self, now_s: float, capacity: int = 32) -> Iterator[bytes]:
         """The packets that are due. On sockets, pump.c does this without leaving C."""
         packets = ctypes.create_string_buffer(capacity * self._packet_bytes)
         sizes = (ctypes.c_uint32 * capacity)()
-        count = library.stream_emit(self.handle, now_s, packets, sizes, capacity)
-        view = memoryview(packets)
-        return [bytes(view[i * self._packet_bytes :][: sizes[i]]) for i in range(count)]
+        while count := library.stream_emit(self.handle, now_s, packets, sizes, capacity):
+            view = memoryview(packets)
+            yield from (bytes(view[i * self._packet_bytes :][: sizes[i]]) for i in range(count))
 
     def receive(self, packet: bytes, now_s: float) -> None:
         library.stream_receive(self.handle, packet, len(packet), now_s)

@@ -52,7 +52,9 @@ class StreamStatus(ctypes.Structure):
         ("progress_s", c_double),
         ("heard_s", c_double),
         ("timer_s", c_double),
-        ("round_trip_s", c_double),
+        ("least_round_trip_s", c_double),
+        ("round_trips_s", c_double),
+        ("round_trips", c_uint64),
     )
 
 

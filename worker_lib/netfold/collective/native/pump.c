@@ -15,13 +15,14 @@ enum {
     MAX_SEGMENTS = 64,       /* the kernel's limit for one send */
     MAX_TRAIN_BYTES = 65000, /* and that of an IP packet */
     DATAGRAM_BYTES = 65536,
-    DATAGRAMS = 4,
+    DATAGRAMS = 8,
+    MAX_DUE = 256,
 };
 
 struct pump {
     int socket, wake;
     bool offload;
-    uint8_t outgoing[MAX_TRAIN_BYTES];
+    uint8_t outgoing[MAX_DUE * 1536];
     uint8_t incoming[DATAGRAMS][DATAGRAM_BYTES];
 };
 
@@ -83,21 +84,27 @@ static void send_train(struct pump *pump, struct stream *stream, struct iovec *p
     if (count && sendmmsg(pump->socket, messages, (unsigned)count, 0) < 0) note_failure(stream);
 }
 
-/* Returns whether more may be due. */
+/* Returns whether more may be due. Bare headers and full packets go in trains of their own. */
 static bool send_due(struct pump *pump, struct stream *stream) {
-    size_t stride = stream_packet_bytes(stream), capacity = MAX_TRAIN_BYTES / stride;
-    if (capacity > MAX_SEGMENTS) capacity = MAX_SEGMENTS;
-    uint32_t sizes[MAX_SEGMENTS];
+    size_t stride = stream_packet_bytes(stream), capacity = sizeof pump->outgoing / stride;
+    if (capacity > MAX_DUE) capacity = MAX_DUE;
+    uint32_t sizes[MAX_DUE];
     size_t count = stream_emit(stream, now_s(), pump->outgoing, sizes, capacity);
 
-    struct iovec trains[2][MAX_SEGMENTS];
-    size_t lengths[2] = {0, 0};
-    for (size_t i = 0; i < count; i++) {
-        int full = sizes[i] > HEADER_BYTES;
-        trains[full][lengths[full]++] = (struct iovec){pump->outgoing + i * stride, sizes[i]};
+    for (int full = 0; full < 2; full++) {
+        struct iovec train[MAX_SEGMENTS];
+        size_t length = 0;
+        for (size_t i = 0; i < count; i++) {
+            if ((sizes[i] > HEADER_BYTES) != full) continue;
+            if (length == MAX_SEGMENTS || (length + 1) * sizes[i] > MAX_TRAIN_BYTES) {
+                send_train(pump, stream, train, length);
+                length = 0;
+            }
+            train[length++] = (struct iovec){pump->outgoing + i * stride, sizes[i]};
+        }
+        send_train(pump, stream, train, length);
     }
-    for (int full = 0; full < 2; full++) send_train(pump, stream, trains[full], lengths[full]);
-    return count == capacity;
+    return count > 0;
 }
 
 /* A datagram that the kernel merged from several says how long each of them was. */

@@ -44,12 +44,13 @@ struct stream {
     uint32_t timeouts, unanswered_timeouts, repairs_due;
     double timed_out_s;
 
-    struct flight *flights; /* 2 * window of them, by seq */
+    uint32_t place_mask;
+    struct flight *flights; /* by seq, for at least two windows */
     uint32_t *sums;         /* each flight's result words */
 };
 
 static size_t place_of(const struct stream *stream, uint32_t seq) {
-    return seq % (2 * stream->config.window);
+    return seq & stream->place_mask;
 }
 
 static struct flight *flight_of(const struct stream *stream, uint32_t seq) {
@@ -72,8 +73,11 @@ struct stream *stream_new(const struct stream_config *config) {
     struct stream *stream = calloc(1, sizeof *stream);
     if (!stream) return NULL;
     stream->config = *config;
-    stream->flights = calloc(2 * config->window, sizeof *stream->flights);
-    stream->sums = malloc((size_t)2 * config->window * config->words * sizeof *stream->sums);
+    size_t places = 2;
+    while (places < 2 * config->window) places *= 2;
+    stream->place_mask = (uint32_t)places - 1;
+    stream->flights = calloc(places, sizeof *stream->flights);
+    stream->sums = malloc(places * config->words * sizeof *stream->sums);
     if (!stream->flights || !stream->sums) {
         stream_free(stream);
         return NULL;
@@ -84,7 +88,7 @@ struct stream *stream_new(const struct stream_config *config) {
         if (rank == config->rank) stream->own_multiplier = multiplier;
     }
     stream->congestion = congestion_new(config->window);
-    stream->status.round_trip_s = INFINITY;
+    stream->status.least_round_trip_s = INFINITY;
     stream_restart(stream, PROBING, 0);
     return stream;
 }
@@ -200,10 +204,12 @@ static bool may_send_next(const struct stream *stream) {
 
 /* Sending in dribbles costs a system call for each, at every rank and at the switch. */
 static bool is_worth_waiting(const struct stream *stream) {
+    uint32_t unanswered = stream->next - stream->status.frontier;
     double room = fmin(stream->congestion.allowed - (double)stream->in_flight / FULL_WEIGHT,
-                       stream->status.frontier + stream->lead - stream->next);
-    return stream->in_flight >= 2 * BATCH * FULL_WEIGHT &&
-           room < fmin(BATCH, stream->end - stream->next);
+                       stream->lead - unanswered);
+    /* While a loss is repaired, new packets are what reveals the next. */
+    bool repairing = flight_of(stream, stream->status.frontier)->resent;
+    return unanswered >= 2 * BATCH && !repairing && room < fmin(BATCH, stream->end - stream->next);
 }
 
 static struct flight *launch_next(struct stream *stream) {
@@ -268,9 +274,11 @@ size_t stream_emit(struct stream *stream, double now_s, uint8_t *packets, uint32
         stream->may_have_lost = count == capacity;
     }
     if (is_worth_waiting(stream)) return count;
-    for (; count < capacity && may_send_next(stream); count++)
-        sizes[count] =
-            write_contribution(stream, launch_next(stream), now_s, packets + count * stride);
+    for (size_t full = 0; count < capacity && full < BATCH && may_send_next(stream); count++) {
+        struct flight *flight = launch_next(stream);
+        sizes[count] = write_contribution(stream, flight, now_s, packets + count * stride);
+        full += flight->full;
+    }
     return count;
 }
 
@@ -312,7 +320,12 @@ static void time_result(struct stream *stream, const struct flight *flight, doub
     if (!flight->full) return;
     double round_trip_s = now_s - flight->sent_s;
     congestion_on_result(&stream->congestion, round_trip_s);
-    if (round_trip_s < stream->status.round_trip_s) stream->status.round_trip_s = round_trip_s;
+    struct stream_status *status = &stream->status;
+    if (round_trip_s < status->least_round_trip_s) status->least_round_trip_s = round_trip_s;
+    if (round_trip_s < MOST_WAIT_S) { /* or else a peer was paused */
+        status->round_trips_s += round_trip_s;
+        status->round_trips++;
+    }
 }
 
 static void take_result(struct stream *stream, const struct header *header, const uint8_t *packet,

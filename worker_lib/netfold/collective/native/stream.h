@@ -45,7 +45,9 @@ struct stream_status {
     double progress_s;   /* when the frontier last moved */
     double heard_s;      /* when the switch last spoke of a result that is awaited */
     double timer_s;      /* when stream_emit next has work, if no packet comes */
-    double round_trip_s; /* the least seen for a full packet */
+    /* Of full packets that were sent once: the least round trip, and the sum and number of all. */
+    double least_round_trip_s, round_trips_s;
+    uint64_t round_trips;
 };
 
 struct stream;
@@ -61,7 +63,8 @@ EXPORT void stream_restart(struct stream *stream, uint32_t state, uint32_t seq);
 EXPORT void stream_begin(struct stream *stream, const struct tensor *tensor, uint64_t first,
                          uint64_t end, uint64_t salt, double now_s);
 
-/* Writes up to `capacity` packets that are due, each at a multiple of stream_packet_bytes. */
+/* Writes up to `capacity` packets that are due, each at a multiple of stream_packet_bytes. It stops
+ * after a batch of full ones, so call it until it writes none. */
 EXPORT size_t stream_emit(struct stream *stream, double now_s, uint8_t *packets, uint32_t *sizes,
                           size_t capacity);
 EXPORT void stream_receive(struct stream *stream, const uint8_t *packet, size_t size, double now_s);
