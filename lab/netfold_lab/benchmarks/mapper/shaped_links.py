@@ -62,7 +62,7 @@ def plans(graph: Graph) -> dict[str, Plan]:
             chosen.model, consecutive
         )
         designs[f"{label}, even stages on consecutive devices"] = outcome.usual[EVEN]
-        for index in range(4):
+        for index in range(3):
             borders = np.sort(rng.choice(np.arange(1, count), stages - 1, replace=False))
             stage_of = np.searchsorted(borders, np.arange(count), side="right")
             mapping = stage_by_stage(rng.permutation(4).tolist(), chosen.shape)

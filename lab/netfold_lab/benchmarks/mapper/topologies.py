@@ -59,9 +59,9 @@ def large() -> Iterator[list[object]]:
 
 
 def with_switch_memory() -> Iterator[list[object]]:
-    for slots in (0, 32, 128):
-        topology = load_topology(f"star:8,{SETTINGS},slots={slots}")
-        plan = plan_pipeline(profile("vgg16"), topology, PlanOptions(batch=8)).plan
+    for slots in (0, 128, 512):
+        topology = load_topology(f"star:8,rate=25Gbit/s,slots={slots}")
+        plan = plan_pipeline(profile("gnmt"), topology, PlanOptions(budget_s=1)).plan
         used = ", ".join(str(stage.slots) for stage in plan.stages)
         yield [slots, f"{len(plan.stages)} x {plan.replicas}", used, f"{plan.step_time_s:.3f}"]
 
