@@ -9,7 +9,7 @@ from netfold_cli.printing import JsonFlag, print_json, print_table
 
 
 def jobs(
-    stored: Annotated[int, typer.Option(min=1, max=19_000, help="Jobs, for `ps`.")] = 10_000,
+    stored: Annotated[int, typer.Option(min=0, help="Jobs that have ended.")] = 10_000,
     repeats: Annotated[int, typer.Option(min=1)] = 5,
     as_json: JsonFlag = False,
 ) -> None:

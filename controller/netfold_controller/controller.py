@@ -168,7 +168,7 @@ class Controller:
                 for group_id in await scheduler.advance():
                     self.leave(group_id)
                 self._report("the runner")
-            except NetfoldError as error:
+            except (NetfoldError, OSError) as error:
                 self._report("the runner", f"{error}; jobs wait or run on meanwhile")
                 await asyncio.sleep(_DECIDE_EVERY_S)
             await _wait(scheduler.has_news, scheduler.look_again_s)

@@ -25,7 +25,7 @@ from netfold_lab.fabrics.fabric import Fabric
 CONTROLLER = "controller"
 _START_S = 120.0
 _RESTART_S = 1.0  # between two starts of one part
-_UMASK = 0o077  # no tenant may connect to a switch's P4Runtime socket
+_UMASK = 0o022  # no tenant may connect to a switch's P4Runtime socket
 _log = logging.getLogger(__name__)
 
 

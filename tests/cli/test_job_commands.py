@@ -113,4 +113,4 @@ def test_help_and_ps_load_nothing_heavy(client):
         imports = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
         loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
         assert "typer" in loaded
-        assert not loaded & {"numpy", "pydantic", "torch", "grpc", "fastapi"}
+        assert not loaded & {"numpy", "yaml", "torch", "grpc", "fastapi"}

@@ -45,15 +45,10 @@ def _describe(job: Job, reason: str) -> dict[str, Any]:
 
 
 def traffic(manager: MemoryManager, groups: list[Group], now_at: float) -> dict[str, Any]:
-    """Of one job's groups, as they run now. Rate and end are those of its busiest."""
+    """Of one job's groups, as they run now. Path, rate and end are those of its busiest."""
     if not groups:
         return {"slots": 0, "path": None, "rate_bps": None, "step_s": None, "expected_end_at": None}
     slots = {g.id: lease.slots if (lease := manager.leases.get(g.id)) else 0 for g in groups}
-    paths = set()
-    for group in groups:
-        ring_share = group.split(slots[group.id])[0] if slots[group.id] else 1
-        paths |= {"switch"} if ring_share < 1 else set()
-        paths |= {"ring"} if ring_share else set()
     busiest = max(groups, key=lambda group: group.progress.step_bytes)
     progress, steps_left = busiest.progress, busiest.demand(now_at).steps_left
     step_s = None
@@ -63,7 +58,7 @@ def traffic(manager: MemoryManager, groups: list[Group], now_at: float) -> dict[
         step_s = timing.step_time_s(busiest.profile, slots[busiest.id])
     return {
         "slots": sum(slots.values()),
-        "path": "+".join(sorted(paths, reverse=True)),
+        "path": busiest.path,
         "rate_bps": progress.rate_bps,
         "step_s": step_s,
         "expected_end_at": now_at + steps_left * step_s if steps_left and step_s else None,

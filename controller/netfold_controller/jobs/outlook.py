@@ -27,8 +27,8 @@ def deadline_outlook(
             return Outlook(True, "its time limit ends before then")
         if wait_s is not None and wait_s >= left_s:
             return Outlook(False, f"it may wait {format_duration(wait_s)} to start")
-        lacks = "`steps`" if profile else "`steps`, `step_bytes` and `compute_time`"
-        return Outlook(None, f"its length is unknown; give {lacks}")
+        lacks = ["steps"] * (not spec.steps) + ["step_bytes", "compute_time"] * (not profile)
+        return Outlook(None, f"its length is unknown; give {', '.join(lacks)}")
     run_s = spec.steps * timing.step_time_s(profile, most_slots)
     takes = f"it takes {format_duration(run_s)} with all the slots that it may have"
     if run_s > left_s:

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from netfold.jobs.spec import JobSpec
+from netfold.jobs.spec import ACCEPTED, JobSpec
 from netfold_controller.jobs.runners.orders import Ending
 from netfold_controller.journal import Holder
 from netfold_controller.store import Store
@@ -89,7 +89,7 @@ class JobTable:
             condition, values = f"tenant = ? AND {condition}", [tenant, *values]
         query = f"SELECT id, job FROM jobs WHERE {condition}"
         for id_, text in self._store.database.execute(query, values):
-            yield Job.model_validate_json(text).but(id=str(id_))
+            yield Job.model_validate_json(text, context=ACCEPTED).but(id=str(id_))
 
     def get(self, job_id: str) -> Job | None:
         return next(self._select("id = ?", [int(job_id)]), None)

@@ -30,9 +30,13 @@ class Group:
     holding: int = 0
     slots: int = 0  # that the last good decision gave it
     reason: str = ""
+    path: str | None = None  # that its latest sums took: switch, ring or switch+ring
     _split: tuple[int, float, float] = (0, 0, 0)
 
     def hear(self, progress: Progress, now_at: float) -> None:
+        paths = ["switch"] * (progress.switch_bytes > self.progress.switch_bytes)
+        paths += ["ring"] * (progress.ring_bytes > self.progress.ring_bytes)
+        self.path = "+".join(paths) or self.path
         self.progress, self.heard_at = progress, now_at
         self.round_trip_s = progress.round_trip_s or self.round_trip_s
 

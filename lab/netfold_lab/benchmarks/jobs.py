@@ -9,25 +9,43 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+from netfold.home import store_file
 from netfold.jobs import Client
+from netfold.jobs.spec import JobSpec
 from netfold.processes import python_module
+from netfold_controller.jobs.records import Job, JobTable
+from netfold_controller.jobs.tenants import OPERATOR
+from netfold_controller.store import Store
 from netfold_lab.cluster import CONTROLLER, Cluster, running_cluster
 from netfold_lab.fabrics.fabric import Loopback, SwitchOptions
 
-_BETWEEN_KILLS_S = (0.05, 1.0)  # after the controller is back
+_WAITING_JOBS = 500
+_BETWEEN_KILLS_S = (0.1, 10.0)  # after the controller is back
 
 
 @contextmanager
-def _fresh_cluster() -> Iterator[tuple[Cluster, Client]]:
-    with (
-        tempfile.TemporaryDirectory(prefix="netfold-") as folder,
-        running_cluster(Loopback(SwitchOptions()), Path(folder)) as cluster,
-        Client(cluster.url, (cluster.home / "token").read_text(), patience_s=120) as client,
-    ):
-        yield cluster, client
+def _fresh_cluster(stored_jobs: int = 0) -> Iterator[tuple[Cluster, Client]]:
+    with tempfile.TemporaryDirectory(prefix="netfold-") as folder:
+        _fill_store(Path(folder) / store_file().name, stored_jobs)
+        with (
+            running_cluster(Loopback(SwitchOptions()), Path(folder)) as cluster,
+            Client(cluster.url, (cluster.home / "token").read_text(), patience_s=120) as client,
+        ):
+            yield cluster, client
+
+
+def _fill_store(path: Path, count: int) -> None:
+    """With jobs that have ended."""
+    spec = JobSpec(name="stored", command="python train.py", workers=4)
+    with closing(Store(path)) as store:
+        store.database.execute("PRAGMA synchronous = OFF")
+        table = JobTable(store)
+        for at in range(count):
+            job = table.insert(Job(tenant=OPERATOR, spec=spec, submitted_at=at), key=None)
+            table.update(store.database, job.but(state="succeeded", ended_at=at + 1.0, exit_code=0))
 
 
 def bench_latency(stored_jobs: int, repeats: int) -> dict[str, float]:
@@ -52,7 +70,7 @@ def bench_latency(stored_jobs: int, repeats: int) -> dict[str, float]:
         [line] = client.logs(job["id"], follow=True)
         return float(line.text) - began_at
 
-    with _fresh_cluster() as (cluster, client):
+    with _fresh_cluster(stored_jobs) as (cluster, client):
         figures = {
             "help_s": median_s(lambda: time_s("--help")),
             "launch_torchrun_s": median_s(lambda: launch_s("torchrun")),
@@ -63,9 +81,9 @@ def bench_latency(stored_jobs: int, repeats: int) -> dict[str, float]:
         client.request("POST", "/v1/jobs", job | {"workers": 1})
         seats = client.request("GET", "/v1/overview")["seats"]
         began_s = time.monotonic()
-        for _ in range(stored_jobs):
+        for _ in range(_WAITING_JOBS):
             client.request("POST", "/v1/jobs", job | {"workers": seats})
-        figures["submissions_a_second"] = stored_jobs / (time.monotonic() - began_s)
+        figures["submissions_a_second"] = _WAITING_JOBS / (time.monotonic() - began_s)
         figures["ps_s"] = median_s(lambda: time_s("ps"))
         status = Path(f"/proc/{cluster.status()['controller']['pid']}/status").read_text()
         figures["controller_peak_bytes"] = 1024 * int(status.partition("VmHWM:")[2].split()[0])

@@ -124,6 +124,18 @@ def test_a_wrong_body_is_refused_with_its_cause(service, body, message):
     assert message in json.loads(text)["detail"]
 
 
+def test_the_largest_job_that_is_accepted_can_be_read_back_and_run(service):
+    size = 2**16
+    while True:
+        body = SPEC | {"environment": {"A": "x" * size}}
+        status, text, _ = service.raw("POST", "/v1/jobs", service.token, body)
+        if "64 KiB" not in text:
+            break
+        size -= 4
+    assert (status, size > 65_000) == (201, True)
+    assert service.operator.wait(json.loads(text)["id"])["state"] == "succeeded"
+
+
 def test_a_submission_that_is_sent_twice_makes_one_job_for_each_tenant(service):
     one, other = service.tenant(), service.tenant()
     ids = [client.request("POST", "/v1/jobs?key=k", SPEC)["id"] for client in (one, one, other)]

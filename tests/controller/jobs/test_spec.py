@@ -48,6 +48,7 @@ def test_what_yaml_would_misread_stays_as_it_was_written(read):
         ("deadline: 1:30", "job.yaml:4: deadline: '1:30' is not a deadline"),
         ("deadline: 1900000000", "more than ten years"),
         ("deadline: 01/02/2030", "is not a deadline"),
+        ("deadline: 9999-12-31T23:59:59.999999Z", "out of the range of dates"),
         ("retries: no", "job.yaml:4: retries: expected a whole number"),
         ("environment:\n  A:", "job.yaml:5: environment.A: expected text, found nothing"),
         ("environment: {A B: 1}", "'A B' is not the name of a variable"),
@@ -82,7 +83,7 @@ def test_a_time_of_day_is_in_the_submitters_zone(read):
         time.tzset()
         deadline = read(LEAST + "deadline: 2040-01-31 18:00").deadline
     time.tzset()
-    assert deadline == "2040-01-31T18:00:00+08:00"
+    assert deadline == "2040-01-31T10:00:00+00:00"
 
 
 def test_the_published_schema_is_current_and_judges_files_as_we_do():

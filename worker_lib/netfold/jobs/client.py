@@ -1,4 +1,4 @@
-"""The tenant's side of the API. It loads nothing heavy, so that `netfold ps` is quick."""
+"""The tenant's side of the API. It loads little, so that `netfold ps` is quick."""
 
 import re
 import secrets

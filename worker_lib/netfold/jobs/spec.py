@@ -5,11 +5,19 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
 
 from netfold.errors import InputError
 from netfold.files import Document, Duration, FileModel, Size, read_json, read_yaml
@@ -18,6 +26,8 @@ from netfold.settings import parse_deadline
 MOST_WORKERS = 4096
 MOST_JOB_CHARACTERS = 2**16
 LONGEST_S = 10 * 365 * 86400
+ACCEPTED = {"accepted": True}  # the context of a stored job, which has grown by its defaults
+_LAST_YEAR = 2200
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SET_BY_KEY = {
@@ -66,13 +76,15 @@ def _environment(environment: dict[str, str]) -> dict[str, str]:
 
 def _deadline(text: str) -> str:
     """A time of day gets the zone of whoever wrote it, which may not be the controller's."""
-    try:
+    with suppress(OverflowError):
         is_duration = parse_deadline(text, 0) != parse_deadline(text, LONGEST_S)
         if is_duration and parse_deadline(text, 0) > LONGEST_S:
             raise ValueError(f"{text!r} is more than ten years; write a date as 2030-01-31T18:00")
-        return text if is_duration else datetime.fromisoformat(text).astimezone().isoformat()
-    except OverflowError:
-        raise ValueError(f"{text!r} is out of the range of dates") from None
+        if is_duration:
+            return text
+        if (moment := datetime.fromisoformat(text).astimezone(UTC)).year <= _LAST_YEAR:
+            return moment.isoformat()
+    raise ValueError(f"{text!r} is out of the range of dates")
 
 
 def _hosts(hosts: list[str]) -> list[str]:
@@ -157,9 +169,9 @@ class JobSpec(FileModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _is_not_too_large(cls, data: Any) -> Any:
+    def _is_not_too_large(cls, data: Any, info: ValidationInfo) -> Any:
         """Before anything reads the text: aliases can repeat a megabyte a million times."""
-        if _count_characters(data) > MOST_JOB_CHARACTERS:
+        if info.context != ACCEPTED and _count_characters(data) > MOST_JOB_CHARACTERS:
             raise ValueError("the job is larger than the limit of 64 KiB; move text to a script")
         return data
 

@@ -37,7 +37,7 @@ const duration = (s) => scaled(Math.max(0, s), [[86400, "d"], [3600, "h"], [60, 
 const rate = (bps) => scaled(bps, [[1e9, "Gbit/s"], [1e6, "Mbit/s"], [1e3, "kbit/s"]]);
 
 const keyOf = (job) => JSON.stringify([job.tenant, job.job_id ?? job.id, job.name]);
-const labelOf = (job) => (job.job_id ? `${job.job_id} ${job.name}` : job.name);
+const labelOf = (job) => (job.job_id ? `${job.name} (${job.job_id})` : job.name);
 
 // A job keeps its colour for as long as it is shown, and takes the one that is least in use.
 function assignColours(switches) {

@@ -196,8 +196,11 @@ async def _run(
     environment = {name: os.environ[name] for name in ("PATH", "SLURM_CONF") if name in os.environ}
     environment["SLURM_TIME_FORMAT"] = "%s"
     if account:
-        become = [f"--reuid={account}", f"--regid={pwd.getpwnam(account).pw_gid}", "--init-groups"]
-        command = ["setpriv", *become, "--", *command]
+        try:
+            become = [f"--reuid={account}", f"--regid={pwd.getpwnam(account).pw_gid}"]
+        except KeyError:
+            raise InputError(f"the account {account} is gone") from None
+        command = ["setpriv", *become, "--init-groups", "--", *command]
     try:
         done = await asyncio.to_thread(
             subprocess.run,
