@@ -30,8 +30,12 @@ MemoryText = Annotated[
 def load_study(
     trace: Annotated[Path, typer.Argument(help="A CSV, sacct's output, or `netfold history`'s.")],
     link: Annotated[
-        str, typer.Option(metavar="RATE", help="Of each link that the topology gives no rate.")
-    ] = "25Gbit/s",
+        str | None,
+        typer.Option(
+            metavar="RATE",
+            help="Of each link that the topology gives none.  [default: the trace's, or 25Gbit/s]",
+        ),
+    ] = None,
     topology: Annotated[
         str | None, typer.Option(help="Jobs queue for its devices: a file, or leaf-spine:8x16.")
     ] = None,
@@ -72,8 +76,9 @@ def load_study(
     from netfold_controller.simulator.traces import load_trace
     from netfold_controller.simulator.traces.columns import parse_mapping
 
+    jobs = load_trace(trace, parse_mapping(column or ()), decimal, dates)
     scenario = Scenario(
-        link_bps=parse_link_rate_bps(link),
+        link_bps=parse_link_rate_bps(link) if link else jobs.link_bps or Scenario.link_bps,
         round_trip_s=_time_s("--round-trip", round_trip, 1e-7, 0.9),
         topology=load_topology(topology) if topology else None,
         reallocation_s=_time_s("--reallocation-cost", reallocation_cost or f"{REALLOCATION_S}s"),
@@ -83,7 +88,7 @@ def load_study(
         length_error=parse_share("--length-error", length_error),
         seed=seed,
     )
-    return Study(load_trace(trace, parse_mapping(column or ()), decimal, dates), scenario)
+    return Study(jobs, scenario)
 
 
 def takes_study(command: Callable[..., None]) -> Callable[..., None]:

@@ -9,7 +9,7 @@ from netfold.timing import SLOT_BYTES
 from netfold.topology import Topology
 from netfold.units import format_size, parse_size_bytes
 
-REALLOCATION_S = 0.02  # docs/simulator.md says how this was measured
+REALLOCATION_S = 0.07  # docs/simulator.md says how this was measured
 _MOST_SLOTS = 10**9
 _LEAST_BARE_BYTES = 2**16  # a smaller number with no unit may well mean slots
 

@@ -96,7 +96,7 @@ class Study:
     def notes(self, capacity: dict[str, int]) -> list[str]:
         """What the reader must know to trust the figures."""
         notes = [f"{count_of(n, 'row')} left out: {why}" for why, n in self.left_out.items()]
-        notes += [*self.trace.notes, *self._rules]
+        notes += self._rules
         refusals = Counter(outcome.refusal for outcome in self.ring.outcomes if outcome.refusal)
         notes += [f"{count_of(n, 'job')}: on the ring, as {why}" for why, n in refusals.items()]
         if max(capacity.values()) > (most := self._cluster.most_slots):

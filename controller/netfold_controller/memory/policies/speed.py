@@ -1,7 +1,6 @@
 """The policies that ask the completion-time model what a slot is worth to each job."""
 
 from collections import Counter
-from collections.abc import Iterable
 from functools import lru_cache
 from operator import itemgetter
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from netfold_controller.memory.policies.policy import Decision, Demand, Policy, 
 from netfold_controller.memory.policies.shares import Threshold
 
 _PORTIONS = 3  # of a job's need, each ranked on its own, since each gains less than the last
-_NEW_S = 5.0  # in which a group has usually been measured
+_NEW_S = 3.0  # in which a group has usually been measured
 
 
 class _Gains(NamedTuple):
@@ -65,18 +64,26 @@ class Jct(Policy):
 
     def decide(self, snapshot: Snapshot) -> Decision:
         budget = Budget(snapshot)
-        self._save_time(_with_gains(snapshot), budget)
+        groups = _with_gains(snapshot)
+        self._welcome(groups, budget)
+        self._save_time(groups, budget)
         return budget.decision(self.threshold)
 
-    def _give_floor(self, takers: Iterable[tuple[Demand, _Gains]], budget: Budget) -> None:
-        if not self.floor:
+    def _welcome(self, groups: _Groups, budget: Budget) -> None:
+        """A group's round trip is measured only while it has a lease."""
+        self._give_floor([pair for pair in groups if pair[0].age_s < _NEW_S], budget)
+
+    def _give_floor(self, takers: _Groups, budget: Budget) -> None:
+        if not (self.floor and takers):
             return
         crowds = Counter(switch for group in budget.groups for switch in group.switches)
-        floors = {name: self.floor * budget.free[name] / crowd for name, crowd in crowds.items()}
+        shares = {name: budget.free[name] / crowd for name, crowd in crowds.items()}
         for group, gains in takers:
-            floor = max(group.min_slots, min(map(floors.__getitem__, group.switches)))
-            reason = "the least share: others gain more from a slot"
-            budget.raise_to(group, min(floor, gains.full_rate_slots), reason)
+            share = min(map(shares.__getitem__, group.switches))
+            # Where the least lease is most of a share, floors alone would use the memory up.
+            if group.age_s < _NEW_S or 2 * group.min_slots <= share:
+                floor = min(max(group.min_slots, self.floor * share), gains.full_rate_slots)
+                budget.raise_to(group, floor, "the least share: others gain more from a slot")
 
     def _save_time(self, groups: _Groups, budget: Budget) -> None:
         if budget.spent:
@@ -125,8 +132,7 @@ class Deadline(Jct):
 
     def decide(self, snapshot: Snapshot) -> Decision:
         budget, groups = Budget(snapshot), _with_gains(snapshot)
-        if newcomers := [pair for pair in groups if pair[0].age_s < _NEW_S]:
-            self._give_floor(newcomers, budget)
+        self._welcome(groups, budget)
         record = (snapshot.state or TrackRecord()).after_departures(snapshot.groups)
         doubt = max(self.doubt, record.doubt if self.learn else 0)
         needs = [need for pair in groups if (need := self._need(*pair, doubt))]

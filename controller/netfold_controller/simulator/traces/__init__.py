@@ -1,12 +1,14 @@
 """Traces of jobs. Their forms are told apart by their content."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from netfold.errors import InputError
-from netfold.files import read_text
+from netfold.files import parse_json, read_text
 from netfold_controller.simulator.traces.columns import find_columns
 from netfold_controller.simulator.traces.headed import read_headed
+from netfold_controller.simulator.traces.history import read_history
 from netfold_controller.simulator.traces.notation import DateOrder, DecimalMark
 from netfold_controller.simulator.traces.philly import is_philly, read_philly
 from netfold_controller.simulator.traces.table import best_table
@@ -23,6 +25,8 @@ def load_trace(
 ) -> Trace:
     """`columns` gives the heading for a field. Raises InputError, with the row and the column."""
     text, mapping = read_text(path), columns or {}
+    if re.match(r'\s*\{\s*"', text):
+        return read_history(parse_json(text, str(path)))
 
     def score(cells: Sequence[str]) -> float:
         """A header names the most fields. Failing that, it has the most cells."""

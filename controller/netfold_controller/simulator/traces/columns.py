@@ -11,12 +11,12 @@ from netfold.files import suggestion
 HEADINGS = {
     "job": "jobid job id jobidraw name jobname",
     "submit": "submit submissiontime submittime submitted submittedat submission arrival"
-    " arrivaltime",
+    " arrivaltime arrivedat",
     "workers": "workers numgpu numgpus gpus gpu ngpus gpucount gpunum ranks",
     "tres": "alloctres reqtres allocgres reqgres",
     "duration": "duration elapsedraw elapsed runtime",
     "start": "start starttime started startedat",
-    "end": "end endtime finished finishedat finishtime",
+    "end": "end endtime endedat finished finishedat finishtime",
     "deadline": "deadline deadlineat",
     "deadline_after": "deadlineafter",
     "model": "model modelname",
@@ -24,6 +24,7 @@ HEADINGS = {
     "steps": "steps numiteration numiterations iterations totalsteps",
     "step_bytes": "stepbytes gradientbytes",
     "compute": "compute computetime",
+    "link_bps": "linkbps",
     "round_trip": "roundtrip",
     "weight": "weight",
     "min_slots": "minslots",
@@ -82,7 +83,9 @@ def find_columns(header: Sequence[str], mapping: Mapping[str, str]) -> dict[str,
         by_name.setdefault("".join([*stem, last]), []).append(column)
         if stem and last in _UNITS_S:
             by_name.setdefault("".join(stem), []).append(column)
-    found = {f: by_name.get("".join(_words(heading)) or heading, []) for f, heading in mapping.items()}
+    found = {
+        f: by_name.get("".join(_words(heading)) or heading, []) for f, heading in mapping.items()
+    }
     taken = {column for columns in found.values() for column in columns}
     for field, names in HEADINGS.items():
         if field not in mapping:

@@ -1,4 +1,4 @@
-"""Tables with a header: ITP's traces, `sacct --parsable2`, and any other CSV."""
+"""Tables with a header: ITP's traces, `sacct --parsable2`, `netfold history --csv`, any CSV."""
 
 import re
 import reprlib
@@ -17,14 +17,20 @@ from netfold_controller.simulator.traces.notation import (
     decimal_mark_of,
 )
 from netfold_controller.simulator.traces.table import ASIDE, Row, Table
-from netfold_controller.simulator.traces.trace import MOST_WORKERS, Trace, TraceJob, make_trace
+from netfold_controller.simulator.traces.trace import (
+    MOST_WORKERS,
+    NEVER_RAN,
+    Trace,
+    TraceJob,
+    make_trace,
+)
 
 Value = TypeVar("Value")
 
 _NOTHING = {"", "-", "n/a", "na", "#n/a", "nan", "null", "none", "unknown", "unlimited"}
 _NOTHING |= {"partition_limit", "invalid"}
 _TEXT_FIELDS = {"job", "model", "tenant", "tres", "state"}
-_UNFINISHED = {"pending", "running", "suspended", "queued"}
+_UNFINISHED = {"pending", "running", "suspended", "queued", "waiting"}
 _GPUS = re.compile(r"(?:^|,)(?:gres[/:])?gpu(:[^=:,]+)?[=:](\d{1,9})(?=$|[,(])", re.IGNORECASE)
 _LONGEST_S = 1e9
 _LATEST_S = 1e11  # past any date; a larger number is in a smaller unit
@@ -120,7 +126,7 @@ class _RowReader:
             raise self._error("submit", "the time of submission is missing")
         duration_s, steps = self._length_s(), self._number("steps", 0, 1e15)
         if duration_s == 0 or not (duration_s or steps):
-            raise _LeftOutError("no duration, as it never ran or has not finished")
+            raise _LeftOutError(NEVER_RAN)
         weight, max_slots = self._number("weight", 1e-6, 1e6), self._whole("max_slots", 0, 1e9)
         return TraceJob(
             submit_s=submit_s,
@@ -133,6 +139,7 @@ class _RowReader:
             steps=steps,
             step_bytes=self._number("step_bytes", 0, 1e15),
             compute_s=self._duration_s("compute"),
+            link_bps=self._number("link_bps", 0, 1e15),
             round_trip_s=self._duration_s("round_trip"),
             weight=weight or 1,
             min_slots=self._whole("min_slots", 0, 1e9) or 0,
@@ -226,8 +233,7 @@ class _RowReader:
         return int(value)
 
     def _duration_s(self, field: str) -> float | None:
-        value = self._within(field, self._read(field, self._notation.duration_s), 0, _LONGEST_S)
-        return value and round(value, 9)
+        return self._within(field, self._read(field, self._notation.duration_s), 0, _LONGEST_S)
 
     def _moment_s(self, field: str) -> float | None:
         if not (moment := self._read(field, self._notation.moment_s)):

@@ -1,5 +1,6 @@
 """What every form of trace is read into."""
 
+import statistics
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from netfold.errors import InputError
 
 MOST_WORKERS = 4096  # of a group that the controller accepts
 LEAST_WORKERS_TO_GAIN = 3  # with two, the ring is as fast as a switch
+NEVER_RAN = "no duration, as it never ran or has not finished"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,7 @@ class TraceJob:
     steps: float | None = None
     step_bytes: float | None = None
     compute_s: float | None = None
+    link_bps: float | None = None
     round_trip_s: float | None = None
     weight: float = 1
     min_slots: int = 0
@@ -39,12 +42,15 @@ class Trace:
     form: str
     jobs: tuple[TraceJob, ...]  # in order of submission, the first at time 0
     left_out: dict[str, int]  # rows, by reason
-    notes: tuple[str, ...] = ()
+
+    @property
+    def link_bps(self) -> float | None:
+        """What most of its jobs ran on, if it says."""
+        rates = [job.link_bps for job in self.jobs if job.link_bps]
+        return statistics.median_low(rates) if rates else None
 
 
-def make_trace(
-    source: str, form: str, jobs: Iterable[TraceJob], left_out: Counter[str], *notes: str
-) -> Trace:
+def make_trace(source: str, form: str, jobs: Iterable[TraceJob], left_out: Counter[str]) -> Trace:
     """The result depends neither on the order of the rows nor on where their clock starts."""
     jobs = list(jobs)
     if not jobs:
@@ -55,4 +61,4 @@ def make_trace(
     jobs = [replace(job, submit_s=round(job.submit_s - first_s, 6)) for job in jobs]
     jobs.sort(key=lambda job: (job.submit_s, job.name, repr(job)))
     named = (job if job.name else replace(job, name=str(n)) for n, job in enumerate(jobs, 1))
-    return Trace(source, form, tuple(named), dict(sorted(left_out.items())), notes)
+    return Trace(source, form, tuple(named), dict(sorted(left_out.items())))

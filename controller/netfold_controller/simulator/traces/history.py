@@ -1,0 +1,65 @@
+"""What `netfold history --json` prints. Its CSV is a table like any other."""
+
+from collections import Counter
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from netfold.files import Document, FileModel
+from netfold_controller.simulator.traces.trace import (
+    MOST_WORKERS,
+    NEVER_RAN,
+    Trace,
+    TraceJob,
+    make_trace,
+)
+
+_Time = Annotated[float, Field(ge=0, le=1e11)]
+_Measure = Annotated[float | None, Field(ge=0, le=1e15)]
+
+
+class _Job(FileModel):
+    model_config = ConfigDict(extra="ignore")
+
+    id: str
+    tenant: str = ""
+    arrived_at: _Time
+    started_at: _Time
+    ended_at: _Time
+    workers: int = Field(ge=1, le=MOST_WORKERS)
+    weight: float = Field(default=1, ge=1e-6, le=1e6)
+    deadline_at: _Time | None = None
+    total_steps: _Measure = None
+    step_bytes: _Measure = None
+    compute_s: _Measure = None
+    link_bps: _Measure = None
+    round_trip_s: _Measure = None
+
+
+class _History(FileModel):
+    version: int = 1
+    jobs: list[_Job]
+
+
+def read_history(document: Document) -> Trace:
+    listed = document.parse(_History).jobs
+    jobs = [
+        TraceJob(
+            submit_s=job.arrived_at,
+            workers=job.workers,
+            name=job.id,
+            duration_s=duration_s,
+            deadline_s=job.deadline_at and round(job.deadline_at - job.arrived_at, 6),
+            steps=job.total_steps,
+            step_bytes=job.step_bytes,
+            compute_s=job.compute_s,
+            link_bps=job.link_bps,
+            round_trip_s=job.round_trip_s,
+            weight=job.weight,
+            tenant=job.tenant,
+        )
+        for job in listed
+        if (duration_s := round(job.ended_at - job.started_at, 6)) > 0
+    ]
+    left_out = +Counter({NEVER_RAN: len(listed) - len(jobs)})
+    return make_trace(document.source, "history", jobs, left_out)

@@ -1,0 +1,1 @@
+"""What docs/simulator.md reports. Run each as a module."""

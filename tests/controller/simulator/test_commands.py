@@ -1,0 +1,123 @@
+import csv
+import json
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from netfold_controller.memory.policies.loading import PolicyChoice
+from netfold_controller.simulator.traces import load_trace
+from tests.harness.commands import netfold_command, run_netfold
+from tests.harness.jobs import running_service, submit, summing
+
+_EXAMPLES = Path(__file__).parents[3] / "examples"
+_SAMPLE = _EXAMPLES / "traces" / "sample.csv"
+_FIGURES = {"jobs", "mean_jct_s", "p95_jct_s", "deadline_misses", "avoidable_misses"}
+_FIGURES |= {"utilization", "fairness", "reallocations"}
+
+
+@pytest.fixture
+def trace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = _SAMPLE.read_text().splitlines()[:41]
+    (tmp_path / "<i>.csv").write_text("\n".join([*lines, "=cmd(),9,4,60,,,", "cpu,9,0,60,,,"]))
+    return "<i>.csv"
+
+
+def run_json(*arguments):
+    done = run_netfold(*arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_the_sample_is_what_the_generator_makes(tmp_path):
+    assert run_netfold("generate", tmp_path / "made.csv").returncode == 0
+    assert (tmp_path / "made.csv").read_text() == _SAMPLE.read_text()
+
+
+def test_the_json_the_csv_and_the_page_tell_one_story_and_the_same_each_time(trace):
+    command = "simulate", trace, "--length-error", "30%", "--sweep", "25%,50%"
+    report = run_json(*command, "--csv", "jobs.csv", "--html", "report.html")
+    assert report == run_json(*command)
+    assert all(figures.keys() >= _FIGURES for figures in report["policies"].values())
+    assert "1 row left out: no GPU" in report["notes"]
+    assert any("1 job: no model that is known" in note for note in report["notes"])
+
+    rows = list(csv.DictReader(Path("jobs.csv").read_text().splitlines()))
+    assert len(rows) == 41
+    assert "'=cmd()" in {row["job"] for row in rows}
+    for name, figures in report["policies"].items():
+        times_s = [float(row[f"{name}.jct_s"]) for row in rows if int(row["workers"]) > 2]
+        assert sum(times_s) / len(times_s) == pytest.approx(figures["mean_jct_s"])
+        assert report["curves"][name][1]["mean_jct_s"] == figures["mean_jct_s"]
+
+    page = Path("report.html").read_text()
+    assert page.count("<svg") == 4
+    assert "<i>" not in page
+    assert not re.search(r'<script|(src|href)="(?!#)', page)
+
+
+def test_the_table_counts_aloud_what_was_left_out(trace):
+    output = run_netfold("simulate", trace, "--policy", "Ring").stdout
+    assert re.search(r"^ring .* 1\.000 ", output, re.MULTILINE)
+    assert "note: 1 row left out: no GPU" in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["simulate", "--csv", "<i>.csv"], "that is the trace"),
+        (["simulate", "--length-error", "30"], "write it as 30%"),
+        (["tune", "--policy", "fair,threshold=0.1"], "nothing to search"),
+    ],
+)
+def test_a_bad_option_exits_with_2_and_one_line(trace, arguments, message):
+    done = run_netfold(*arguments, trace)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert message in done.stderr
+
+
+def test_an_interrupted_search_resumes_and_the_controller_loads_its_file(trace, own_cluster):
+    policy = f"{_EXAMPLES / 'policy.py'}:ShortestFirst"
+    search = "tune", trace, "--policy", policy, "--objective", "jct", "--objective", "fairness"
+    command = netfold_command(*search, "--trials", "10000")
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as first:
+        assert first.stderr.readline().startswith("trial 1/10000: portion=1")
+        first.send_signal(signal.SIGINT)
+        trials = int(re.search(r"stopped after (\d+) trials", first.stderr.read())[1])
+    assert first.returncode == 130
+
+    second = run_netfold(*search, "--trials", str(trials + 3), "--json")
+    assert re.match(r"resuming after \d+ trials", second.stderr)
+    assert "trial 1/" not in second.stderr
+    winner = json.loads(second.stdout)["winner"]
+    assert PolicyChoice.parse("tuned.yaml").parameters == winner["parameters"]
+
+    own_cluster()
+    assert run_json("policy", "tuned.yaml")["parameters"] == winner["parameters"]
+
+
+def test_a_live_controllers_history_is_a_trace_as_csv_and_as_json(home, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with running_service(home, seats=3) as service:
+        client = service.operator
+        client.wait(submit(client, summing(tmp_path, steps=30), workers=3, steps=30))
+        Path("history.json").write_text(json.dumps(run_json("history", "--csv", "history.csv")))
+    (job,) = load_trace("history.csv").jobs
+    assert (job,) == load_trace("history.json").jobs
+    assert (job.workers, job.steps, job.step_bytes) == (3, 30, 2**16)
+    report = run_json("simulate", "history.json", "--policy", "ring")
+    ring_step_s = job.compute_s + 4 / 3 * 8 * 2**16 / (0.94 * job.link_bps)
+    assert report["policies"]["ring"]["mean_jct_s"] == pytest.approx(30 * ring_step_s, rel=1e-4)
+
+
+def test_the_least_memory_meets_its_target_and_a_little_less_does_not(trace):
+    found = run_json("tune", trace, "--policy", "fair", "--target", "mean_jct=85%")
+    enough, too_little = found["enough"]["slots"], found["too_little"]["slots"]
+    assert 0.99 * enough - 1 <= too_little < enough
+    sizes = f"{too_little}slots,{enough}slots"
+    check = run_json("simulate", trace, "--policy", "fair", "--policy", "ring", "--sweep", sizes)
+    less, more = (point["mean_jct_s"] for point in check["curves"]["fair"])
+    assert less > 0.85 * check["policies"]["ring"]["mean_jct_s"] >= more

@@ -1,0 +1,119 @@
+"""`netfold up`, `switch`, `controller`, `demo` and `bench`, as a user runs them."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+
+import numpy as np
+import pytest
+
+from netfold.errors import NetfoldError
+from netfold.processes import spawn, stop
+from netfold_lab.benchmarks import allreduce, rounds
+from netfold_lab.fabrics.namespace import missing
+from tests.harness.commands import netfold_command, run_netfold
+from tests.harness.groups import team
+from tests.harness.processes import alive, descendants
+from tests.harness.waiting import eventually
+
+
+def status():
+    result = run_netfold("status", "--json")
+    found = result.returncode == 0 and json.loads(result.stdout)
+    return found and found["switches"][0]["connected"] and found
+
+
+def sum_through_the_switch():
+    with team(2, path="switch", job="mine") as group:
+        assert group.all_reduce(np.ones((2, 9), np.float32))[0].tolist() == [2] * 9
+        return status()
+
+
+def test_up_restarts_a_part_that_dies_and_ctrl_c_leaves_nothing_behind(home):
+    up = spawn(netfold_command("up", "--slots", 100), stdout=subprocess.PIPE)
+    try:
+        assert b"netfold is up at http://127.0.0.1:" in up.stdout.readline()
+        first = status()
+        os.kill(first["switches"][0]["pid"], signal.SIGKILL)
+        eventually(
+            lambda: (now := status()) and now["switches"][0]["pid"] != first["switches"][0]["pid"]
+        )
+        found = sum_through_the_switch()
+        assert (found["switches"][0]["slots_total"], found["switches"][0]["slots_free"]) == (100, 0)
+        assert [(s["job"], s["switch"], s["base"], s["slots"]) for s in found["leases"]] == [
+            ("mine", "s1", 0, 100)
+        ]
+        assert (home.stat().st_mode | (home / "token").stat().st_mode) & 0o077 == 0
+        assert run_netfold("up").returncode == 2
+
+        parts = descendants(up.pid)
+        assert {found["controller"]["pid"], found["switches"][0]["pid"]} <= set(parts)
+        up.send_signal(signal.SIGINT)
+        assert (up.wait(), alive(parts)) == (0, [])
+    finally:
+        stop([up])
+    with socket.socket() as probe:
+        assert probe.connect_ex(("127.0.0.1", int(found["controller"]["url"].rpartition(":")[2])))
+    assert "no controller is running" in run_netfold("status").stderr
+
+
+def test_a_switch_and_a_controller_started_apart_find_each_other():
+    parts = [spawn(netfold_command("switch", "--no-offload"), stdout=subprocess.PIPE)]
+    try:
+        parts[0].stdout.readline()
+        parts.append(spawn(netfold_command("controller")))
+        eventually(status)
+        assert sum_through_the_switch()["switches"][0]["pid"] == parts[0].pid
+    finally:
+        stop(parts)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["up", "--policy", "fiar"], "did you mean 'fair'"),
+        (["up", "--program", "nowhere.json"], "nowhere.json: there is no such file"),
+        (["controller"], "start `netfold switch` first"),
+        (["bench", "allreduce", "--size", "big"], "'big' is not a size"),
+    ],
+)
+def test_bad_input_exits_with_2_and_one_line(arguments, complaint):
+    result = run_netfold(*arguments)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert complaint in result.stderr
+
+
+def test_the_demo_trains_through_a_crash_to_the_weights_of_a_ring_only_run():
+    result = run_netfold("demo", "--steps", 30, "--json")
+    assert result.returncode == 0, result.stderr
+    found = json.loads(result.stdout)
+    assert found["same_weights"]
+    assert found["loss"] < found["first_loss"] - 1
+    assert min(found["switch_bytes"], found["ring_bytes"], found["fallbacks"]) > 0
+
+
+def test_the_benchmark_times_each_contender_and_draws_them(tmp_path):
+    names = ["switch", "ring", "gloo"] + ([] if missing("mpirun", root=False) else ["mpi"])
+    link = [] if missing("ip", "tc") else ["--link", "1Gbit"]
+    size = ["--size", "5MiB", "--workers", 3, "--repeats", 1, "--plot", tmp_path / "a.svg"]
+    result = run_netfold("bench", "allreduce", *size, *link, "--json")
+    assert result.returncode == 0, result.stderr
+    rows = json.loads(result.stdout)["results"]
+    assert [row["contender"] for row in rows] == names
+    assert [row["switch_share"] for row in rows[:3]] == [1, 0, None]
+    assert "algorithm bandwidth" in (tmp_path / "a.svg").read_text()
+
+
+def test_a_benchmark_that_cannot_shape_its_links_gives_no_figure():
+    result = run_netfold("bench", "allreduce", "--link", "1Gbit", env=os.environ | {"PATH": ""})
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "install iproute2" in result.stderr
+
+
+def test_a_benchmark_whose_sums_are_wrong_gives_no_figure():
+    timings = rounds.Timings()
+    rounds.Trial(0, 2, "float32", 0, 1e-5).run(100, lambda array: None, lambda: None, timings)
+    with pytest.raises(NetfoldError, match="lazy got a wrong sum"):
+        allreduce._summarize("lazy 400", [timings])
