@@ -87,7 +87,7 @@ def test_an_interrupted_search_resumes_and_the_controller_loads_its_file(trace, 
         assert first.stderr.readline().startswith("trial 1/10000: portion=1")
         first.send_signal(signal.SIGINT)
         trials = int(re.search(r"stopped after (\d+) trials", first.stderr.read())[1])
-    assert first.returncode == 130
+    assert first.returncode in (130, -signal.SIGINT)  # a shell shows both as 130
 
     second = run_netfold(*search, "--trials", str(trials + 3), "--json")
     assert re.match(r"resuming after \d+ trials", second.stderr)

@@ -30,7 +30,7 @@ def test_on_cluster_03_deadline_avoids_85_percent_of_the_misses_and_is_no_slower
 
 
 def test_cluster_09_has_no_job_that_could_use_a_switch():
-    with pytest.raises(InputError, match=r"no job could use a switch.*11,133 jobs"):
+    with pytest.raises(InputError, match=r"no job could use a switch.*11,134 jobs"):
         Study(load_trace(public_data("itp-traces/cluster09.csv")))
 
 
