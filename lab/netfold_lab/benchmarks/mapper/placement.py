@@ -7,7 +7,8 @@ import itertools
 import json
 import statistics
 import sys
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -31,7 +32,7 @@ from netfold.mapper.placement.problem import Problem
 from netfold.mapper.placement.tally import Tally
 from netfold_lab.benchmarks.mapper.reporting import data_folder, print_markdown
 
-SEEDS = range(5)
+SEEDS, ABLATION_SEEDS = 5, 2
 EVALUATIONS = PlaceOptions().evaluations
 MODELS = {
     "Inception-V3": "netfold_lab.benchmarks.mapper.inception:inception_v3",
@@ -106,22 +107,28 @@ def gain(runs: Runs, key: str, over: str) -> str:
     return f"{1 - mean(runs, key) / mean(runs, over):.1%}" if over in runs[0] else "-"
 
 
-def main(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    every_graph = list(graphs(folder))
-    results: dict[str, Runs] = {graph.name: [{} for _ in SEEDS] for graph in every_graph}
-    for run, seed, graph in itertools.product(
-        (every_method, with_parts_left_out), SEEDS, every_graph
-    ):
+def gather(
+    folder: Path, run: Callable[[Graph, int], dict[str, float]], seeds: int
+) -> dict[str, Runs]:
+    results: dict[str, Runs] = defaultdict(list)
+    for seed, graph in itertools.product(range(seeds), graphs(folder)):
         if not (path := folder / f"{graph.name}.{run.__name__}.{seed}.json").exists():
             write_json(path, run(graph, seed))
-        results[graph.name][seed] |= json.loads(path.read_text())
-    for keys in (
-        ["cpu", "accelerator", "heft", "anneal", "exact", "learned", "best", "bound"],
-        ["whole", "no groups", "no structure", "untrained", "random"],
-    ):
-        rows = ([name, *(cell(runs, key) for key in keys)] for name, runs in results.items())
-        print_markdown(["Graph", *keys], rows)
+        results[graph.name].append(json.loads(path.read_text()))
+    return results
+
+
+def print_latencies(results: dict[str, Runs], keys: list[str]) -> None:
+    rows = ([name, *(cell(runs, key) for key in keys)] for name, runs in results.items())
+    print_markdown(["Graph", *keys], rows)
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    results = gather(folder, every_method, SEEDS)
+    print_latencies(
+        results, ["cpu", "accelerator", "heft", "anneal", "exact", "learned", "best", "bound"]
+    )
     pairs = [
         (key, over) for over in ("cpu", "accelerator") for key in ("heft", "anneal", "learned")
     ]
@@ -129,6 +136,11 @@ def main(folder: Path) -> None:
         ["Graph", *(f"{key} over {over}" for key, over in pairs)],
         ([name, *(gain(runs, *pair) for pair in pairs)] for name, runs in results.items()),
     )
+    ablations = {
+        name: [whole | part for whole, part in zip(results[name], runs, strict=False)]
+        for name, runs in gather(folder, with_parts_left_out, ABLATION_SEEDS).items()
+    }
+    print_latencies(ablations, ["whole", "no groups", "no structure", "untrained", "random"])
 
 
 if __name__ == "__main__":
