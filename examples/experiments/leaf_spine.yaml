@@ -6,5 +6,5 @@ jobs:
     hosts: [h1, h5, h2, h6, h3, h7, h4, h8]  # ranks alternate between the leaves
     load: {size: 4MiB, steps: 10}
 sweep:
-  # With no slots the ring follows the topology. NETFOLD_PATH=ring never asks the controller.
-  slots: [4096, 0]
+  jobs.job.path: [auto, ring]
+  jobs.job.ring_order: [topology, rank]

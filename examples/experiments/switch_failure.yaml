@@ -1,10 +1,10 @@
 name: The controller fails, and then the switch
 topology: star:4
-link: {rate: 30Mbit/s}  # slow enough for BMv2: try --switch bmv2
+link: {rate: 15Mbit/s}  # slow enough for BMv2: try --switch bmv2
 slots: 256
 jobs:
   - name: first
-    load: {size: 512KiB, steps: 90}
+    load: {size: 256KiB, steps: 110}
 faults:
-  - {at: 3s, kill: controller, for: 1s}
-  - {at: 8s, kill: s1, for: 1s}
+  - {at: 4s, kill: controller, for: 1s}
+  - {at: 10s, kill: s1, for: 1s}

@@ -6,7 +6,7 @@ from netfold_lab.scapy_layer import Netfold
 results = [p[Netfold] for p in rdpcap("h1.pcap") if Netfold in p and p[Netfold].kind == 3]
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 from scapy import fields
 from scapy.layers.inet import UDP
@@ -26,7 +26,7 @@ class Netfold(Packet):
     """`cells` and `checksum` are filled in when they are left out. `lanes` are 32-bit words."""
 
     name = "netfold"
-    fields_desc: list[Any] = [  # noqa: RUF012 (scapy's own layout)
+    fields_desc: ClassVar[list[Any]] = [
         fields.XByteField("version", WIRE_VERSION),
         fields.ByteEnumField("kind", 1, KINDS),
         fields.FieldLenField(

@@ -41,6 +41,7 @@ class Settings:
     job: str = "python"
     host: str = "127.0.0.1"  # this rank's address
     offload: bool = True
+    follows_topology: bool = True
     trace: Path | None = None
     needs: Needs = field(default_factory=Needs)
 
@@ -68,6 +69,7 @@ class Settings:
             job=_read("JOB", str, script)[:_MOST_JOB_CHARACTERS],
             host=_read("IFNAME", _address_of_interface, None) or _address_towards_master(),
             offload=_read("OFFLOAD", _one_of("on", "off"), "on") == "on",
+            follows_topology=_read("RING_ORDER", _one_of("topology", "rank"), "") != "rank",
             trace=_read("TRACE", Path, None),
             needs=needs,
         )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from netfold.collective.native import CELL_BYTES
+from netfold.collective.ring import side_by_side
 from netfold.topology import SpanningTree, ring_order
 from netfold_controller.memory.reports import RankAddress, Registration
 from netfold_controller.network import Network
@@ -28,7 +29,7 @@ class Tree:
 def choose_tree(group: Registration, network: Network, limits: Limits) -> Tree:
     hosts = [network.host_at.get(rank.host) or _by_name(rank, network) for rank in group.members]
     shape, routes = network.shape, network.routes
-    order, link_bps = _side_by_side(group.members), network.link_bps
+    order, link_bps = side_by_side([rank.host for rank in group.members]), network.link_bps
     children: dict[str, list[int | str]] = {}
     if not (shape and routes):
         children = {name: [*range(len(hosts))] for name in list(network.switches)[:1]}
@@ -67,13 +68,6 @@ def choose_tree(group: Registration, network: Network, limits: Limits) -> Tree:
 def _by_name(rank: RankAddress, network: Network) -> str:
     names = {host.name for host in network.shape.hosts} if network.shape else set()
     return next((name for name in (rank.node, rank.node.split(".")[0]) if name in names), "")
-
-
-def _side_by_side(members: Sequence[RankAddress]) -> list[int]:
-    by_host = defaultdict(list)
-    for rank, member in enumerate(members):
-        by_host[member.host].append(rank)
-    return [rank for ranks in by_host.values() for rank in ranks]
 
 
 def _aggregate_along(

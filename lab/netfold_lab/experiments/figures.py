@@ -45,13 +45,12 @@ def draw_run(record: RunRecord) -> bytes:
             _draw_memory(axes, record, switch)
         if shown:
             _draw_links(chart, rest[-1], {name: record.link_bytes[name] for name in shown})
-        for index, (at_s, text) in enumerate(record.events[:_MOST_LABELS]):
+        for number, (at_s, _) in enumerate(record.events[:_MOST_LABELS], 1):
             for axes in (rates, paths, *rest):
                 axes.axvline(at_s, color=MUTED, linewidth=0.8, linestyle="--")
-            place = at_s, 0.97 - 0.1 * (index % 2)
-            rates.text(
-                *place, f" {text}", transform=rates.get_xaxis_transform(), va="top", fontsize=8
-            )
+            disc = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "edgecolor": MUTED}
+            look = {"ha": "center", "va": "center", "fontsize": 7, "bbox": disc}
+            rates.text(at_s, 0.93, number, transform=rates.get_xaxis_transform(), **look)
         (rest[-1] if rest else paths).set(xlabel="time (s)", xlim=(0, max(record.length_s, 0.1)))
         return charts.render(chart)
 
@@ -69,11 +68,11 @@ def _draw_rates(axes: Any, record: RunRecord) -> None:
             edges, rates = _rates_bps(
                 [c.at_s for c in job.counts], totals, record.length_s / _POINTS
             )
-            axes.stairs(rates / 1e6, edges, color=colour(index), linewidth=1.4)
+            axes.stairs(rates / 1e6, edges, baseline=None, color=colour(index), linewidth=1.4)
     names = [job.name for job in record.jobs[:_MOST_LABELS]]
     _beside(axes, [Patch(color=colour(index)) for index in range(len(names))], names)
     axes.set(title="Throughput", ylabel="Mbit/s of tensor")
-    axes.set_ylim(0, axes.get_ylim()[1] * (1.3 if record.events else 1.05))
+    axes.set_ylim(0, axes.get_ylim()[1] * (1.2 if record.events else 1.05))
 
 
 def _draw_paths(axes: Any, jobs: list[JobRecord]) -> None:

@@ -81,7 +81,10 @@ class Report:
             page.heading(f"Run {record.number}: {record.label}" if record.label else "Over time")
             if record.number not in self._drawn:
                 self._drawn[record.number] = draw_run(record)
-            events = "; ".join(f"{at_s:.1f} s: {text}" for at_s, text in record.events[:40])
+            events = "; ".join(
+                f"({n}) {text} at {at_s:.1f} s"
+                for n, (at_s, text) in enumerate(record.events[:40], 1)
+            )
             page.figure(self._drawn[record.number], events)
 
         page.heading("Settings")

@@ -39,6 +39,7 @@ class JobSpec(FileModel):
     hosts: list[str] | None = Field(default=None, min_length=1, max_length=256)
     start_s: Duration = Field(default=0, alias="start")
     path: Annotated[Literal["auto", "ring", "switch"], _Lower] = "auto"
+    ring_order: Annotated[Literal["topology", "rank"], _Lower] = "topology"
     lane_bits: Annotated[int, Field(multiple_of=16, ge=16, le=32)] = 32
     weight: float = Field(default=1, ge=1e-6, le=1e6)
     deadline_s: Duration | None = Field(default=None, alias="deadline")

@@ -77,6 +77,7 @@ class Timeline:
             "JOB": job.name,
             "SEED": seed,
             "PATH": job.path,
+            "RING_ORDER": job.ring_order,
             "LANE_BITS": job.lane_bits,
             "WEIGHT": job.weight,
             "DEADLINE": deadline_at and datetime.fromtimestamp(deadline_at, UTC).isoformat(),

@@ -12,17 +12,18 @@ from typing import Any
 from netfold.collective.heartbeat import Heartbeat
 from netfold.collective.leasing import Leasing
 from netfold.collective.member import Collective, Member, Terms
-from netfold.collective.messages import Offer
 from netfold.collective.meter import Meter
 from netfold.collective.operand import Operand
 from netfold.collective.progress import Progress
 from netfold.collective.rendezvous import Mesh
+from netfold.collective.ring import side_by_side
 from netfold.collective.trace import Trace
 from netfold.errors import CollectiveError
 from netfold.settings import Settings
 
 _FIRST_LEASE_S = 3.0  # that a new group waits, so that its first all-reduce can use the switch
 _HAND_OVER_S = 0.5
+_NO_SLOTS = {"min_slots": 0, "max_slots": 0}  # such a group asks only for the order of its ring
 _log = logging.getLogger("netfold")
 _warned: set[str] = set()
 
@@ -33,7 +34,9 @@ class Driver:
         terms = Terms(key, timeout_s, settings.numbers, switch_only=settings.path == "switch")
         self._rank, self._mesh, self._settings = rank, mesh, settings
         self._member = Member(rank, len(mesh.cards), terms)
-        self._leasing = Leasing(self._member, settings.numbers.block_bytes)
+        self._leasing = Leasing(
+            self._member, settings.numbers.block_bytes, settings.follows_topology
+        )
         self._progress = Progress(self._member, mesh, settings.offload, self._after_advance)
         self._heartbeat: Heartbeat | None = None
         self._offered = threading.Event()
@@ -41,9 +44,9 @@ class Driver:
         self.meter = Meter(time.monotonic())
         self._trace = Trace(settings.trace, self.counts) if settings.trace and rank == 0 else None
 
-        if settings.path == "ring":
-            self._member.mailbox.send(rank, Offer())
-        elif rank == 0:
+        if settings.follows_topology:
+            self._member.ring_order = side_by_side([card.host for card in mesh.cards])
+        if rank == 0:
             self._heartbeat = Heartbeat(self._report, self._take_answer, self._take_silence)
         self._progress.start()
         self._offered.wait(_FIRST_LEASE_S)
@@ -104,7 +107,7 @@ class Driver:
         """Once a job, not once a rank."""
         while self._heartbeat and self._member.warnings:
             reason = self._member.warnings.popleft()
-            if reason not in _warned:
+            if reason not in _warned and self._settings.path != "ring":
                 _warned.add(reason)
                 _log.warning("netfold: summing on the host ring: %s", reason)
 
@@ -118,7 +121,8 @@ class Driver:
                 for card in self._mesh.cards
             ],
             "block_bytes": self._settings.numbers.block_bytes,
-            "needs": asdict(self._settings.needs),
+            "needs": asdict(self._settings.needs)
+            | (_NO_SLOTS if self._settings.path == "ring" else {}),
             "progress": self.meter.report(time.monotonic())
             | self.counts()
             | {"round_trip_s": self._member.access.take_round_trip_s()},

@@ -13,15 +13,16 @@ _MOST_WINDOW_BYTES = 2**21  # a rank keeps two windows of results
 class Leasing:
     """Free of I/O. Only `report` may be called from a thread other than the member's."""
 
-    def __init__(self, member: Member, block_bytes: int) -> None:
-        self._member = member
+    def __init__(self, member: Member, block_bytes: int, follows_topology: bool = True) -> None:
+        self._member, self._follows_topology = member, follows_topology
         self._most_window = _MOST_WINDOW_BYTES // block_bytes
         self._offer = Offer(coming=True)  # as last sent, to rank 0 itself
         self._newest = 0
 
     def take_answer(self, answer: dict[str, Any]) -> None:
         lease = answer["lease"]
-        self._member.ring_order = answer["ring_order"]
+        if self._follows_topology and answer["ring_order"]:
+            self._member.ring_order = answer["ring_order"]
         if not lease:
             self._withdraw(answer["reason"], answer["coming"])
             return

@@ -73,12 +73,14 @@ def _exchange_cards(
     keys = [f"netfold/{incarnation}/card/{peer}" for peer in range(ranks)]
     store.set(keys[rank], json.dumps(asdict(own)))
     pause_s = 0.001
-    while not store.check(keys):
-        if time.monotonic() > deadline_s and (
-            absent := [peer for peer, key in enumerate(keys) if not store.check([key])]
-        ):
-            raise CollectiveError(f"timed out waiting for {name_ranks(absent)} to join the group")
-        time.sleep(pause_s := min(2 * pause_s, 0.05))
+    for first, key in enumerate(keys):
+        while not store.check([key]):
+            if time.monotonic() > deadline_s:
+                absent = {first, *(p for p in range(first, ranks) if not store.check([keys[p]]))}
+                raise CollectiveError(
+                    f"timed out waiting for {name_ranks(absent)} to join the group"
+                )
+            time.sleep(pause_s := min(2 * pause_s, 0.05))
     return [Card(**json.loads(store.get(key))) for key in keys]
 
 

@@ -4,6 +4,8 @@ The leg is cut into pieces of equal encoded size. Piece i starts at place i mod 
 Each of its first n - 1 hops adds a rank's blocks, and the next n - 1 hand the sum to the others.
 """
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 
 from netfold.collective.messages import Mailbox, Piece
@@ -14,6 +16,12 @@ LEG_BYTES = 8 * 2**20  # between legs the ranks can go back to the switch
 _MOST_PIECE_BYTES = 256 * 2**10
 _LEAST_PIECE_BYTES = 16 * 2**10
 _PIECES_UNDER_WAY = 3  # that a rank has started and not yet seen summed
+
+
+def side_by_side(hosts: Sequence[Hashable]) -> list[int]:
+    """An order of the ranks, for when all that is known of them is each one's host."""
+    first_ranks = {host: rank for rank, host in reversed(list(enumerate(hosts)))}
+    return sorted(range(len(hosts)), key=lambda rank: first_ranks[hosts[rank]])
 
 
 class RingLeg:

@@ -22,8 +22,8 @@ class HookState:
 
 def allreduce_hook(state: HookState, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
     """Averages each bucket. Use it as `model.register_comm_hook(HookState(), allreduce_hook)`."""
-    # Dividing first, as DDP does, gives the bits that the "netfold" backend gives.
-    gradients = bucket.buffer().div_(state.group.size)
+    # Scaling first, as DDP does, gives the bits that the "netfold" backend gives.
+    gradients = bucket.buffer().mul_(1 / state.group.size)
     if can_sum(gradients, "sum"):
         return torch_future(start_sums(state.group, [gradients], "sum"), gradients)
     work = dist.all_reduce(gradients, group=state._process_group, async_op=True)
