@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BUILT_FROM := pyproject.toml requirements-dev.txt CMakeLists.txt $(wildcard p4src/compiled/*) \
+	$(wildcard worker_lib/netfold/collective/native/*.[ch] softswitch/netfold_switch/native/*.[ch])
+
+.PHONY: demo test lint p4 schedules
+
+demo: .venv/installed
+	$(BIN)/netfold demo
+
+test: .venv/developing
+	$(BIN)/pytest
+
+lint: .venv/developing
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs p4c.
+p4: .venv/installed
+	$(BIN)/python p4src/compile.py
+	$(MAKE) .venv/installed
+
+schedules: .venv/developing
+	$(BIN)/python -m tests.seeded.world 0 10000
+
+.venv/installed: $(BUILT_FROM)
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable .
+	touch $@
+
+.venv/developing: .venv/installed
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	touch $@
