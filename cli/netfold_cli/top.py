@@ -33,6 +33,7 @@ def top(
 
     from netfold.controller_client import NoControllerError
     from netfold.jobs import Client
+    from netfold.processes import exit_on_signals
 
     client, console = Client(), Console()
     view = client.request("GET", _OVERVIEW)
@@ -42,6 +43,7 @@ def top(
         console.width = console.width if console.is_terminal else 200
         console.print(_screen(view))
     else:
+        exit_on_signals()  # so that the terminal is put back
         with suppress(KeyboardInterrupt), Live(screen=True, auto_refresh=False) as live:
             while True:
                 try:

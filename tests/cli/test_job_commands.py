@@ -5,6 +5,7 @@ import pty
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -82,6 +83,9 @@ def test_ps_top_and_a_dry_run_say_why_a_job_waits(client):
         while screen.count(b"[bold]first") < 2 or b"it is next" not in screen:
             screen += os.read(ours, 65536)
         top.send_signal(signal.SIGINT)
+        with suppress(OSError):  # which is how a terminal ends
+            while os.read(ours, 65536):
+                pass
     os.close(ours)
     assert top.returncode == 0
 

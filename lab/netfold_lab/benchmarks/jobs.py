@@ -16,13 +16,14 @@ from netfold.home import store_file
 from netfold.jobs import Client
 from netfold.jobs.spec import JobSpec
 from netfold.processes import python_module
+from netfold.timing import SLOT_BYTES
 from netfold_controller.jobs.records import Job, JobTable
 from netfold_controller.jobs.tenants import OPERATOR
 from netfold_controller.store import Store
 from netfold_lab.cluster import CONTROLLER, Cluster, running_cluster
 from netfold_lab.fabrics.fabric import Loopback, SwitchOptions
 
-_WAITING_JOBS = 500
+_WAITING_JOBS = _GROUPS = 500
 _BETWEEN_KILLS_S = (0.1, 10.0)  # after the controller is back
 
 
@@ -85,6 +86,12 @@ def bench_latency(stored_jobs: int, repeats: int) -> dict[str, float]:
             client.request("POST", "/v1/jobs", job | {"workers": seats})
         figures["submissions_a_second"] = _WAITING_JOBS / (time.monotonic() - began_s)
         figures["ps_s"] = median_s(lambda: time_s("ps"))
+        members = [{"host": "127.0.0.1", "port": 9}] * 4
+        beat = {"job": "idle", "members": members, "block_bytes": SLOT_BYTES}
+        for _ in range(2):  # time enough for the policy to decide, and the switch to be written
+            for group in range(_GROUPS):
+                client.request("PUT", f"/v1/groups/{group}", beat)
+            client.request("GET", "/v1/overview")
         status = Path(f"/proc/{cluster.status()['controller']['pid']}/status").read_text()
         figures["controller_peak_bytes"] = 1024 * int(status.partition("VmHWM:")[2].split()[0])
     return figures
