@@ -43,8 +43,8 @@ app.add_typer(tenant, name="tenant")
 bench.command()(bench_jobs.jobs)
 bench.command()(bench_jobs.crash)
 app.add_typer(bench, name="bench")
-for _command in (simulate, tune, generate):
-    app.command()(_command)
+for _tool in (simulate, tune, generate):
+    app.command()(_tool)
 app.command()(topology)
 app.command()(profile)
 app.command()(plan)

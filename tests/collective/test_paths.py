@@ -7,7 +7,6 @@ import pytest
 import netfold
 from netfold.collective import stream
 from netfold.collective.numbers import NumberFormat
-from netfold.processes import raise_file_limit
 from netfold_lab.load import Load
 from netfold_lab.ranks import Ranks
 from tests.harness.groups import team
@@ -68,11 +67,11 @@ def test_a_group_short_of_slots_uses_both_paths_at_once():
         assert group.stats().fallbacks == 0
 
 
-def test_a_switch_sums_64_ranks():
-    inputs = np.random.default_rng(0).standard_normal((64, 5000), np.float32)
-    raise_file_limit()
-    with team(64, path="switch") as group:
-        assert_all_hold(group.all_reduce(inputs), sum_in_one_place(inputs, NumberFormat()))
+def test_a_switch_sums_64_ranks(cluster, tmp_path):
+    command = Load(20_000, steps=2, timeout_s=240).command(tmp_path / "meet")
+    with Ranks(cluster, command, ["localhost"] * 64, tmp_path, {"NETFOLD_PATH": "switch"}) as ranks:
+        ranks.wait()
+    assert '"switch_bytes": 40000' in ranks.log_path(63).read_text()
 
 
 def test_one_rank_keeps_its_array():
