@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -49,7 +50,7 @@ def ps(
     elif not jobs:
         print("No jobs.")
     else:
-        print_table(
+        _print_columns(
             [">id", "name", "tenant", "state", ">workers", ">slots", ">time", "why"],
             (
                 (
@@ -63,6 +64,16 @@ def ps(
         )
         if total > len(jobs):
             print(f"and {total - len(jobs):,} more; --all lists them")
+
+
+def _print_columns(columns: list[str], rows: Iterable[Iterable[object]]) -> None:
+    """A line for each row. It does without rich, which is slow to load and to lay out."""
+    lines = [[name.lstrip(">") for name in columns], *([*map(printable, row)] for row in rows)]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    for line in lines:
+        cells = zip(columns, line, widths, strict=True)
+        padded = (c.rjust(width) if name[0] == ">" else c.ljust(width) for name, c, width in cells)
+        print("  ".join(padded).rstrip())
 
 
 def time_in_state(job: dict[str, Any], now_at: float) -> str:
