@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import re
 import sys
 import traceback
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -135,6 +137,27 @@ def other_collectives_go_to_gloo():
     assert (largest.item(), anyone.item(), sent.item(), part.item()) == (ranks - 1, True, 1, ranks)
     assert gathered.tolist() == list(range(ranks))
     assert sparse.to_dense().tolist() == [1] * ranks
+
+
+@check
+def point_to_point_and_all_to_all_go_to_gloo():
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    sending = dist.isend(torch.tensor([rank]), (rank + 1) % ranks)
+    assert dist.recv(heard := torch.tensor([-1]), (rank - 1) % ranks) == heard.item()
+    sending.wait()
+    dist.all_to_all_single(dealt := torch.empty(ranks), torch.full([ranks], float(rank)))
+    assert dealt.tolist() == list(range(ranks))
+
+
+@check
+def no_collective_reaches_gloo_with_the_gil_held():
+    header = Path(torch.__file__).parent / "include/torch/csrc/distributed/c10d/PyProcessGroup.hpp"
+    looked_up = set(re.findall(r"intrusive_ptr<Work> (\w+)\(", header.read_text()))
+    assert "broadcast" in looked_up
+    assert looked_up <= vars(type(dist.group.WORLD)).keys()
+    for number in range(100):  # each drops its tensors while gloo may still hold them
+        dist.broadcast_object_list(objects := [number * (dist.get_rank() == 0)])
+        assert objects == [number]
 
 
 @check

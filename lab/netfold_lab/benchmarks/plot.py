@@ -4,8 +4,8 @@ from pathlib import Path
 
 from matplotlib.ticker import FuncFormatter
 
-from netfold.units import format_duration, format_size
 from netfold import charts
+from netfold.units import format_duration, format_size
 from netfold_lab.benchmarks.allreduce import Result
 
 
