@@ -13,7 +13,9 @@ MOST_WINDOW = 512  # packets. More only lengthens queues
 ASSUMED_ROUND_TRIP_S = 250e-6
 _IDLE_S = 5.0
 _IDLE_STEPS = 4
-_LEAST_GAIN = 0.03  # that is worth a second path
+# Near the link's rate, the measured round trip is mostly our own queue, and a ring only adds to it.
+_LEAST_RING_SHARE = 0.2
+_PACING_SLACK = 1.15  # a paced ring cannot otherwise make up for its pauses
 _SPLIT_STEP = 0.03  # a change of share that is worth a new session
 
 
@@ -86,9 +88,10 @@ class Group:
         switch_bps, ring_bps = timing.path_rates_bps(profile, slots)
         share = ring_bps / (switch_bps + ring_bps)
         # With the longest window, what holds a group back is its hosts, and not its slots.
-        if share < _LEAST_GAIN or slots >= 2 * MOST_WINDOW * self.tree.span:
+        if share < _LEAST_RING_SHARE or slots >= 2 * MOST_WINDOW * self.tree.span:
             share = ring_bps = 0
         last_slots, last_share, _ = self._split
         if slots != last_slots or not math.isclose(share, last_share, abs_tol=_SPLIT_STEP):
-            self._split = slots, share, ring_bps / timing.ring_efficiency(profile.ranks)
+            sending_bps = ring_bps / timing.ring_efficiency(profile.ranks)
+            self._split = slots, share, _PACING_SLACK * sending_bps
         return self._split[1:]

@@ -1,6 +1,7 @@
 """What every network offers to the parts that run on it."""
 
 import socket
+import tempfile
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from ipaddress import IPv4Address
@@ -59,10 +60,12 @@ class Loopback(Fabric):
 
     def __init__(self, options: SwitchOptions, host: str = "127.0.0.1", name: str = "s1") -> None:
         self._address = own_address(host)
+        # Whoever reaches P4Runtime owns the switch, so other users of this machine must not.
+        self._private = tempfile.TemporaryDirectory(prefix="netfold-")
         switch = SwitchAccess(
             address=IPv4Address(self._address),
             udp_port=free_port(self._address),
-            p4runtime=f"127.0.0.1:{free_port()}",
+            p4runtime=f"unix:{self._private.name}/switch",
             slots=options.slots,
         )
         self.network = Network(switches={name: switch}).model_copy(

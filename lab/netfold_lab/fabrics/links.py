@@ -6,8 +6,9 @@ from functools import cache
 from netfold.errors import NetfoldError
 from netfold_lab.fabrics.namespace import Namespace, new_namespace
 
-_BURST_S = 2**17 * 8 / 1e9  # 128 KiB at 1 Gbit/s
-_LEAST_BURST_BYTES = 10_000  # a jumbo frame
+_BURST_S = 1e-3
+_FRAME_BURST_BYTES, _TRAIN_BURST_BYTES = 10_000, 2**17
+_FAST_BPS = 100e6
 _QUEUE_S = 0.05
 _LEAST_QUEUE_BYTES = 2**20
 _ODDS = 1_000_000
@@ -38,7 +39,9 @@ def shape(sender: End, rate_bps: float | None, delay_s: float) -> None:
         sender.namespace.run(*add, "root", "handle", "1:", "netem", *delay)
         place = ("parent", "1:1")
     if rate_bps:
-        burst_bytes = max(_LEAST_BURST_BYTES, round(rate_bps / 8 * _BURST_S))
+        # A bucket too small for a train of segments cuts it up, which a fast link cannot afford.
+        least_bytes = _TRAIN_BURST_BYTES if rate_bps >= _FAST_BPS else _FRAME_BURST_BYTES
+        burst_bytes = max(least_bytes, round(rate_bps / 8 * _BURST_S))
         queue_bytes = max(_LEAST_QUEUE_BYTES, round(rate_bps / 8 * _QUEUE_S))
         bucket = "rate", f"{rate_bps:.0f}bit", "burst", burst_bytes, "limit", queue_bytes
         sender.namespace.run(*add, *place, "tbf", *bucket)
