@@ -50,7 +50,9 @@ def assert_within_bound(result, inputs, numbers, op="sum", limits=None):
         exact = wide.sum(axis=0) / divisor
         bound = numbers.error_bound(ranks) * largest / divisor
         bound += float(limits.eps) * (np.abs(exact) + bound + float(limits.tiny))
-        overflows = (np.abs(exact) + bound >= float(limits.max)) & (result == np.sign(exact) * np.inf)
+        overflows = (np.abs(exact) + bound >= float(limits.max)) & (
+            result == np.sign(exact) * np.inf
+        )
         right = np.where(np.isfinite(exact), np.abs(result - exact) <= bound, False)
         right |= overflows | (np.isnan(exact) & np.isnan(result))
     assert right.all(), f"elements {np.flatnonzero(~right)[:5]} are off"
