@@ -19,6 +19,10 @@ def test_no_schedule_gives_a_wrong_sum_or_hangs():
     assert {*met.split(), SILENT, DAMAGED, FORGOTTEN} <= totals.keys()
 
 
+def test_a_refused_rank_can_still_catch_up_after_a_long_wait_for_a_paused_peer():
+    assert run_schedules([6369])["pause_rank"] > 0
+
+
 def test_a_schedule_replays_from_its_seed():
     first = World(5)
     outcome = first.run(), first.wires.packets, first.clock.now_s

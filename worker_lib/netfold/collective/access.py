@@ -29,7 +29,8 @@ class Access:
         self._round_trips = 0, 0, 0.0  # as last taken: the lease, their number and their sum
         self._retired: Counter[str] = Counter()
 
-    def advance(self, now_s: float) -> None:
+    def advance(self, now_s: float, in_session: bool) -> None:
+        """A session that has yet to settle needs its stream as it was when it halted."""
         for _, offer in self._mailbox.take_any(Offer):
             if offer.lease != self.offer.lease:
                 self._retired = self.counts()
@@ -37,7 +38,7 @@ class Access:
                 self._offered_s, self._legs_without = now_s, 0
             self.offer = offer
         # A refusal is final unless the packet that drew it was damaged, so ask once in a while.
-        if not self.stream or self.stream.state != State.REFUSED:
+        if in_session or not self.stream or self.stream.state != State.REFUSED:
             self.timer_s = math.inf
         elif self.timer_s == math.inf:
             self.timer_s = now_s + _RETRY_REFUSED_S

@@ -136,7 +136,7 @@ class Member:
             return
         self._now_s = now_s
         try:
-            self.access.advance(now_s)
+            self.access.advance(now_s, bool(self.session and not self.session.settled))
             self._advance_session()
             self._advance_queue()
             if self._closing and not self._queue and not self.roll_call.left:
