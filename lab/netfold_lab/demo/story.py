@@ -21,6 +21,7 @@ from netfold_lab.load import Load
 from netfold_lab.ranks import Ranks
 
 RANKS, SLOTS = 4, 384
+_LINK_BPS = 1e9  # that the model assumes: so few slots could not fill a faster link
 _SMOOTHING_STEPS = 10
 _STEPS_A_LOOK = 5  # at the controller's status
 
@@ -74,7 +75,7 @@ def run_demo(steps: int, show: Callable[[Scene], None]) -> Scene:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="netfold-demo-")))
         fabric, options = (
-            Loopback(SwitchOptions(slots=SLOTS)),
+            Loopback(SwitchOptions(slots=SLOTS, link_bps=_LINK_BPS)),
             ControllerOptions(PolicyChoice(name="fair")),
         )
         cluster = stack.enter_context(running_cluster(fabric, folder / "home", options))
