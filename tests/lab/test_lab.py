@@ -67,8 +67,8 @@ def test_an_experiment_with_faults_leaves_results_captures_and_a_report(tmp_path
         text in page for text in ("=&lt;b&gt;$x$", "Link load", f"Memory of {leaf}", "cut h1")
     )
     assert not any(text in page for text in ("<b>", "<script", 'src="http', 'href="http'))
-    packets = rdpcap(str(out / "runs/001/h1.pcap"), count=600)
-    assert {"probe", "echo"} <= {KINDS[p[Netfold].kind] for p in packets if Netfold in p}
+    packets = rdpcap(str(out / "runs/001/h1.pcap"), count=2000)
+    assert {"contribution", "result"} <= {KINDS[p[Netfold].kind] for p in packets if Netfold in p}
 
 
 def test_a_single_switch_experiment_runs_on_loopback_without_mininet(tmp_path):

@@ -63,10 +63,10 @@ class Timeline:
                     time.sleep(_TICK_S)
         finally:
             self._record.length_s = self._now_s
-            for name, ranks in self._ranks.items():
-                job = self._jobs[name]
+            for name, job in self._jobs.items():
                 job.outcome = unfinished if job.outcome == "running" else job.outcome
-                job.counts = read_counts(ranks.folder / "trace.jsonl", self._start_at)
+                if ranks := self._ranks.get(name):
+                    job.counts = read_counts(ranks.folder / "trace.jsonl", self._start_at)
 
     def _start(self, job: JobSpec) -> None:
         # A job's name is its user's text, so the folder goes by its number.
