@@ -150,11 +150,13 @@ def test_what_the_program_forbids_is_refused(router, request):
     constant = Entry(
         "classes", match=Match({"hdr.ipv4.class": 1}), action=Action("lean", by=1), priority=1
     )
-    on_bmv2 = "bmv2" in request.node.name  # it has no code of its own for a constant table
+    on_bmv2 = (
+        "bmv2" in request.node.name
+    )  # it has no code of its own for a constant or a full table
     found = statuses(router, +route("31.0.0.0/8", "deny"), +constant)
     assert found == {0: "PERMISSION_DENIED", 1: "UNKNOWN" if on_bmv2 else "PERMISSION_DENIED"}
     rules = [+rule(f"7.0.0.{n}", "deny", 5) for n in range(3)]
-    assert statuses(router, *rules) == {2: "RESOURCE_EXHAUSTED"}
+    assert statuses(router, *rules) == {2: "UNKNOWN" if on_bmv2 else "RESOURCE_EXHAUSTED"}
 
 
 def test_both_switches_route_random_packets_alike(tmp_path_factory):
