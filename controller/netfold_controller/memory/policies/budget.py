@@ -47,7 +47,7 @@ class Budget:
         """
         had = self.slots[group.id]
         slots = min(int(slots), self.most_for(group)) if slots > had else had
-        if slots <= had or slots < group.min_slots:
+        if slots <= had or slots < group.smallest_lease:
             return had
         self._set(group, slots)
         if slots > 2 * had and group.id not in self._floors:
@@ -88,7 +88,7 @@ class Budget:
                 had = self.slots[group.id]
                 share = group.weight * min(map(levels.__getitem__, group.switches))
                 # Where a share is below a group's minimum, the oldest groups get their minimum.
-                wanted = max(had + max(1, math.floor(share)), group.min_slots)
+                wanted = max(had + max(1, math.floor(share)), group.smallest_lease)
                 has = self.raise_to(group, min(wanted, limits[group.id]), reason)
                 if had < has < limits[group.id]:
                     still_rising.append(group)
@@ -111,13 +111,14 @@ class Budget:
             for group in self.groups
             if group.slots != self.slots[group.id]
             and abs(group.slots - self.slots[group.id]) <= threshold * group.slots
-            and max(group.min_slots, self._floors.get(group.id, 0)) <= group.slots
+            and max(group.smallest_lease, self._floors.get(group.id, 0)) <= group.slots
         ]
         unchanged.sort(key=lambda group: group.slots - self.slots[group.id])
         self._keep_present_slots(unchanged)
         for group in self.groups:
             if not self.slots[group.id]:
-                self._reasons[group.id] = f"others come first, and it needs {group.min_slots} slots"
+                needed = group.smallest_lease
+                self._reasons[group.id] = f"others come first, and it needs {needed} slots"
         return Decision(self.slots, self._reasons, state)
 
     def _keep_present_slots(self, groups: list[Demand]) -> None:

@@ -5,6 +5,7 @@ import operator
 import os
 import runpy
 from collections import Counter
+from collections.abc import Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,14 @@ from netfold.files import (
     write_json,
 )
 from netfold_controller.memory.policies.completion_time import Deadline, Jct
-from netfold_controller.memory.policies.policy import Decision, Policy, Snapshot
+from netfold_controller.memory.policies.policy import (
+    Decision,
+    Demand,
+    Policy,
+    Snapshot,
+    max_borrowers,
+    why_cannot_borrow,
+)
 from netfold_controller.memory.policies.shares import Fair, Fcfs, Static
 
 BUILT_IN: dict[str, type[Policy]] = {
@@ -146,6 +154,7 @@ def decide(policy: Policy, name: str, snapshot: Snapshot) -> Decision:
         decision = policy.decide(snapshot)
         slots = {str(id_): operator.index(count) for id_, count in decision.slots.items()}
         reasons = {str(id_): str(reason)[:200] for id_, reason in decision.reasons.items()}
+        borrows = {str(id_): str(owner) for id_, owner in decision.borrows.items()}
     except Exception as error:
         raise PolicyError(f"policy {name} failed: {error!r}") from error
     groups = {group.id: group for group in snapshot.groups}
@@ -165,4 +174,27 @@ def decide(policy: Policy, name: str, snapshot: Snapshot) -> Decision:
                 f"policy {name} gave job {group.job!r} {count} slots;"
                 f" it can take none, or from {group.min_slots} to {group.max_slots}"
             )
-    return Decision(slots, reasons, decision.state)
+    checked = Decision(slots, reasons, decision.state, borrows)
+    _check_borrows(checked, name, groups)
+    return checked
+
+
+def _check_borrows(decision: Decision, name: str, groups: Mapping[str, Demand]) -> None:
+    for group_id, owner_id in decision.borrows.items():
+        for id_ in (group_id, owner_id):
+            if id_ not in groups:
+                raise PolicyError(f"policy {name} has {id_!r} in `borrows`, which is no group's id")
+        group, owner = groups[group_id], groups[owner_id]
+        why = why_cannot_borrow(group, owner, decision.slots.get(owner_id, 0))
+        if decision.slots.get(group_id):
+            why = "it has slots of its own"
+        if why:
+            raise PolicyError(
+                f"policy {name} let job {group.job!r} borrow from job {owner.job!r}, but {why}"
+            )
+    for owner_id, count in Counter(decision.borrows.values()).items():
+        if count > (most := max_borrowers(decision.slots[owner_id])):
+            raise PolicyError(
+                f"policy {name} lent the region of job {groups[owner_id].job!r} to {count} groups;"
+                f" it can take {most}"
+            )
