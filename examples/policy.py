@@ -10,7 +10,14 @@ import math
 from pydantic import Field
 
 from netfold import timing
-from netfold_controller.memory.policies import Budget, Decision, Demand, Policy, Snapshot
+from netfold_controller.memory.policies import (
+    Budget,
+    Decision,
+    Demand,
+    Policy,
+    Snapshot,
+    share_in_time,
+)
 
 
 def time_left_s(group: Demand) -> float:
@@ -29,4 +36,5 @@ class ShortestFirst(Policy):
         for group in sorted(snapshot.groups, key=time_left_s):
             budget.raise_to(group, self.portion * group.full_rate_slots, "it is nearest to done")
         budget.spread_the_rest()
+        share_in_time(budget, self.threshold)  # The other jobs borrow regions that are idle.
         return budget.decision(self.threshold)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from netfold import timing
@@ -94,3 +96,38 @@ def test_doubt_is_learned_from_jobs_that_outlast_their_length(policy, lasted_s, 
     state = decision_of(policy, 0, group("talks", age_s=0), *others).state
     groups = group("talks", age_s=lasted_s), due("slow", 12, compute_s=9)
     assert decision_of(policy, 100, *groups, state=state).slots["slow"] == slots
+
+
+def test_a_floor_too_small_to_help_is_not_rounded_up():
+    groups = group("thinks", compute_s=9, min_useful_slots=6), group("talks")
+    assert slots_of("jct,floor=0.1", 100, *groups) == [0, 100]
+
+
+def test_jct_spends_little_where_overlap_hides_the_all_reduce():
+    hidden = group("hidden")
+    hidden = replace(hidden, profile=replace(hidden.profile, overlap_s=2, tail_share=0))
+    assert slots_of("jct,floor=0", 100, hidden, group("thinks", compute_s=9)) == [0, 100]
+
+
+def test_edf_gives_the_earliest_deadline_its_full_rate():
+    groups = due("late", 1.2, steps=200), due("early", 1.4), group("talks", ranks=16)
+    assert slots_of("edf,floor=0", 100, *groups) == [0, 100, 0]
+
+
+@pytest.mark.parametrize("step_s", [0.9, 3], ids=["hopeless", "safe"])
+def test_edf_passes_over_a_job_that_slots_cannot_save_or_that_needs_none(step_s):
+    assert slots_of("edf,floor=0", 100, due("early", step_s), due("late", 1.2, 900)) == [0, 100]
+
+
+def test_edf_passes_over_a_job_that_the_slots_left_cannot_save():
+    groups = due("first", 1.1), due("costly", 1.1, steps=200), due("cheap", 1.3, steps=300)
+    assert slots_of("edf,floor=0", 150, *groups) == [100, 0, 50]
+
+
+def test_edf_keeps_the_share_of_a_tenant_without_deadlines():
+    assert slots_of("edf", 100, due("due", 1.3, tenant="a"), group("b", tenant="b")) == [50, 50]
+
+
+def test_deadline_plans_with_the_slots_that_the_switch_has_and_not_the_full_rate():
+    groups = due("slow", 11, compute_s=9), group("talks")
+    assert slots_of("deadline,floor=0,doubt=0.3", 70, *groups) == [70, 0]

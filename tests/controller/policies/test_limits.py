@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 
 from netfold.timing import Profile
 from netfold_controller.memory.policies import Demand, Snapshot
-from netfold_controller.memory.policies.loading import BUILT_IN
+from netfold_controller.memory.policies.loading import BUILT_IN, decide
 
 _TREES = [("a",), ("b",), ("c",), ("top", "a", "b"), ("top", "b", "c"), ("top", "a", "b", "c")]
 _SHARE = st.floats(0, 1)
+_MOSTLY = st.sampled_from([True, True, True, False])
 _PARAMETERS = {
     "shares": st.integers(1, 20),
     "threshold": _SHARE,
@@ -16,6 +17,7 @@ _PARAMETERS = {
     "margin": st.floats(0, 0.5),
     "doubt": _SHARE,
     "learn": st.booleans(),
+    "lend": st.booleans(),
 }
 _PROFILES = st.builds(
     Profile,
@@ -25,6 +27,8 @@ _PROFILES = st.builds(
     link_bps=st.floats(1e6, 4e11),
     round_trip_s=st.floats(1e-6, 1e-2),
     switch_limit_bps=st.sampled_from([float("inf"), 1e8]),
+    overlap_s=st.just(0) | st.floats(0, 10),
+    tail_share=_SHARE,
 )
 
 
@@ -46,6 +50,11 @@ def _snapshots(draw):
             age_s=st.floats(0, 1e4),
             deadline_s=st.none() | st.floats(-10, 1e4),
             steps_left=st.none() | st.floats(0, 1e4),
+            tenant=st.sampled_from("ab"),
+            can_borrow=_MOSTLY,
+            can_lend=_MOSTLY,
+            borrows_from=st.none() | st.integers(0, 9).map(str),
+            min_useful_slots=st.integers(0, min_slots + 20),
         )
         groups.append(draw(demand))
     capacity = {name: draw(st.integers(0, 1500)) for name in ("top", "a", "b", "c")}
@@ -63,12 +72,12 @@ def _check(policy, snapshots):
     state = None
     for groups, capacity in snapshots:
         decision = policy.decide(Snapshot(groups, capacity, state))
-        assert decision == policy.decide(Snapshot(groups, capacity, state))
+        assert decision == decide(policy, "checked", Snapshot(groups, capacity, state))
         state, used = decision.state, Counter()
         for group in groups:
             slots = decision.slots[group.id]
             assert type(slots) is int
-            assert slots == 0 or group.min_slots <= slots <= group.max_slots
+            assert slots == 0 or group.smallest_lease <= slots <= group.max_slots
             assert decision.reasons[group.id]
             used.update(dict.fromkeys(group.switches, slots))
         assert all(used[switch] <= capacity[switch] for switch in capacity)

@@ -2,5 +2,6 @@
 
 from netfold_controller.memory.policies.budget import Budget
 from netfold_controller.memory.policies.policy import Decision, Demand, Policy, Snapshot
+from netfold_controller.memory.policies.time_sharing import share_in_time
 
-__all__ = ["Budget", "Decision", "Demand", "Policy", "Snapshot"]
+__all__ = ["Budget", "Decision", "Demand", "Policy", "Snapshot", "share_in_time"]

@@ -4,7 +4,13 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from netfold_controller.memory.policies.policy import Decision, Demand, Snapshot
+from netfold_controller.memory.policies.policy import (
+    Decision,
+    Demand,
+    Snapshot,
+    max_borrowers,
+    why_cannot_borrow,
+)
 from netfold_controller.memory.policies.tenant_shares import TenantShares
 
 
@@ -20,6 +26,8 @@ class Budget:
         self.free = dict(snapshot.capacity)
         self.slots = {group.id: 0 for group in snapshot.groups}
         self.groups = snapshot.groups
+        self.borrows: dict[str, str] = {}
+        self._borrowers: dict[str, list[Demand]] = {}  # by their owner's id
         self._reasons: dict[str, str] = {}
         self._floors: dict[str, int] = {}
         has_rivals = len({group.tenant for group in snapshot.groups}) > 1
@@ -33,6 +41,8 @@ class Budget:
 
     def most_for(self, group: Demand) -> int:
         """Returns the maximum that the group could hold, including what it has been given."""
+        if group.id in self.borrows:
+            return 0
         if self._shares and self._holds_back:
             room = self._shares.room_for(group, self.free)
         else:
@@ -50,7 +60,7 @@ class Budget:
         if slots <= had or slots < group.smallest_lease:
             return had
         self._set(group, slots)
-        if slots > 2 * had and group.id not in self._floors:
+        if slots > 2 * had and group.id not in self._floors and (reason or not had):
             self._reasons[group.id] = reason
         if firm:
             self._floors[group.id] = slots
@@ -68,7 +78,8 @@ class Budget:
 
         Every tenant gets what it is owed before any other gets that memory.
         """
-        groups, limits = list(groups), {group.id: most(group) for group in self.groups}
+        groups = list(groups)
+        limits = {group.id: most(group) for group in groups}
         if self._shares and not self._holds_back:
             self._holds_back = True
             self._fill(groups, limits, reason)
@@ -100,6 +111,40 @@ class Budget:
         if not self.spent:
             self.fill(self.groups, lambda group: group.max_slots, "nobody else needs these slots")
 
+    def lend(self, group: Demand, owner: Demand, reason: str) -> bool:
+        """Lets a group with no slots borrow an owner's region, and returns whether it can.
+
+        A borrower gets no slots of its own afterwards.
+        """
+        borrowers = [*self._borrowers.get(owner.id, ()), group]
+        if self.slots[group.id] or group.id in self.borrows:
+            return False
+        if not _can_serve(owner, self.slots[owner.id], borrowers):
+            return False
+        self.borrows[group.id], self._borrowers[owner.id] = owner.id, borrowers
+        self._reasons[group.id] = reason
+        return True
+
+    def may_give_up_slots(self, group: Demand) -> bool:
+        """Returns whether a group has no firm slots, and neither lends nor borrows."""
+        id_ = group.id
+        return id_ not in self._floors and id_ not in self._borrowers and id_ not in self.borrows
+
+    def pool(self, group: Demand, owner: Demand, slots: int) -> None:
+        """Frees a group's slots, and raises an owner toward `slots` with them.
+
+        It does nothing unless both are of one tenant, and the group may give up its slots.
+        """
+        if group.tenant != owner.tenant or not self.may_give_up_slots(group):
+            return
+        self._set(group, 0)
+        had = self.slots[owner.id]
+        slots = min(slots, owner.max_slots, had + min(self.free[s] for s in owner.switches))
+        if 0 < had < slots:
+            self._set(owner, slots)
+            if owner.id not in self._floors:
+                self._reasons[owner.id] = "its tenant's jobs pool their slots in its region"
+
     def decision(self, threshold: float = 0, state: Any = None) -> Decision:
         """Returns the finished decision.
 
@@ -112,14 +157,16 @@ class Budget:
             if group.slots != self.slots[group.id]
             and abs(group.slots - self.slots[group.id]) <= threshold * group.slots
             and max(group.smallest_lease, self._floors.get(group.id, 0)) <= group.slots
+            and group.id not in self.borrows
+            and _can_serve(group, group.slots, self._borrowers.get(group.id, []))
         ]
         unchanged.sort(key=lambda group: group.slots - self.slots[group.id])
         self._keep_present_slots(unchanged)
         for group in self.groups:
-            if not self.slots[group.id]:
+            if not (self.slots[group.id] or group.id in self.borrows):
                 needed = group.smallest_lease
                 self._reasons[group.id] = f"others come first, and it needs {needed} slots"
-        return Decision(self.slots, self._reasons, state)
+        return Decision(self.slots, self._reasons, state, self.borrows)
 
     def _keep_present_slots(self, groups: list[Demand]) -> None:
         decided, short_anyway = dict(self.slots), self._short_tenants()
@@ -133,6 +180,13 @@ class Budget:
 
     def _short_tenants(self) -> set[str]:
         return self._shares.short_of_their_share() if self._shares else set()
+
+
+def _can_serve(owner: Demand, slots: int, borrowers: list[Demand]) -> bool:
+    return len(borrowers) <= max_borrowers(slots) and not any(
+        why_cannot_borrow(group, owner, slots) or slots < group.min_useful_slots
+        for group in borrowers
+    )
 
 
 def _usable_slots(snapshot: Snapshot) -> dict[str, int]:

@@ -18,19 +18,21 @@ class LengthErrors:
 
     errors: tuple[float, ...] = ()  # of the latest jobs, as shares of their declared lengths
     ages_s: Mapping[str, float] = field(default_factory=dict)
-    # This holds each group as it was when it last had steps left, and the slots that it then got.
-    forecasts: Mapping[str, tuple[Demand, int]] = field(default_factory=dict)
+    # This holds the age at which each group was due to end, when it last had steps left.
+    forecasts: Mapping[str, float] = field(default_factory=dict)
+    lengths: Mapping[str, float] = field(default_factory=dict)  # the most steps that each had left
 
     @property
     def doubt(self) -> float:
-        """Estimates the largest relative error as twice the median.
+        """Estimates the largest relative error as the 90th percentile, or twice the median if less.
 
-        That is exact for uniformly distributed errors, and an occasional cancelled job does not
-        move it.
+        Twice the median is exact for uniformly distributed errors, and jobs that were cancelled do
+        not move it.
         """
         if len(self.errors) < _MIN_SAMPLES:
             return 0
-        return min(1, 2 * statistics.median(self.errors))
+        errors = sorted(self.errors)
+        return min(1, errors[len(errors) * 9 // 10], 2 * statistics.median(errors))
 
     def after_departures(self, groups: Sequence[Demand]) -> Self:
         """Returns the state with an error added for each group that has just left."""
@@ -40,17 +42,22 @@ class LengthErrors:
             return replace(self, ages_s=ages_s)
         elapsed_s, errors = ages_s[survivor] - self.ages_s[survivor], list(self.errors)
         for id_ in sorted(self.forecasts.keys() - ages_s.keys()):
-            group, slots = self.forecasts[id_]
-            due_s = group.age_s + (group.steps_left or 0) * timing.step_time_s(group.profile, slots)
+            due_s = self.forecasts[id_]
             error_s = abs(self.ages_s[id_] + elapsed_s - due_s)
             errors.append(max(0, error_s - _SLACK_S) / max(due_s, _SLACK_S))
         return replace(self, errors=tuple(errors[-_MAX_SAMPLES:]), ages_s=ages_s)
 
-    def after_decision(self, groups: Sequence[Demand], slots: Mapping[str, int]) -> Self:
-        """Returns the state with each group's forecast brought up to date."""
-        forecasts = {
-            group.id: (group, slots[group.id]) if group.steps_left else self.forecasts[group.id]
-            for group in groups
-            if group.steps_left or group.id in self.forecasts
-        }
-        return replace(self, forecasts=forecasts)
+    def after_decision(
+        self, groups: Sequence[Demand], slots: Mapping[str, int], borrowers_s: Mapping[str, float]
+    ) -> Self:
+        """Returns the state with new forecasts, from the slots and the borrowers' step times."""
+        forecasts = {}
+        for group in groups:
+            if group.steps_left:
+                step_s = borrowers_s.get(group.id)
+                step_s = step_s or timing.step_time_s(group.profile, slots[group.id])
+                forecasts[group.id] = group.age_s + group.steps_left * step_s
+            elif group.id in self.forecasts:
+                forecasts[group.id] = self.forecasts[group.id]
+        lengths = {g.id: max(self.lengths.get(g.id, 0), g.steps_left or 0) for g in groups}
+        return replace(self, forecasts=forecasts, lengths=lengths)

@@ -23,7 +23,9 @@ from netfold.files import (
     write_file,
     write_json,
 )
-from netfold_controller.memory.policies.completion_time import Deadline, Jct
+from netfold_controller.memory.policies.completion_time import Jct
+from netfold_controller.memory.policies.deadline import Deadline
+from netfold_controller.memory.policies.edf import Edf
 from netfold_controller.memory.policies.policy import (
     Decision,
     Demand,
@@ -39,6 +41,7 @@ BUILT_IN: dict[str, type[Policy]] = {
     "fcfs": Fcfs,
     "fair": Fair,
     "jct": Jct,
+    "edf": Edf,
     "deadline": Deadline,
 }
 ENTRY_POINTS = "netfold.policies"

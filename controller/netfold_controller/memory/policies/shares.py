@@ -7,10 +7,12 @@ from pydantic import Field
 from netfold.files import Fraction
 from netfold_controller.memory.policies.budget import Budget
 from netfold_controller.memory.policies.policy import Decision, Policy, Snapshot
+from netfold_controller.memory.policies.time_sharing import share_in_time
 
 Threshold = Annotated[
     Fraction, Field(description="A lease is not replaced for a smaller relative change.")
 ]
+Lend = Annotated[bool, Field(description="Jobs may borrow a region while its owner computes.")]
 
 
 class Static(Policy):
@@ -36,12 +38,15 @@ class Fcfs(Policy):
     """Gives each job what it needs for the full rate, in the order in which they came."""
 
     threshold: Threshold = 0.2
+    lend: Lend = True
 
     def decide(self, snapshot: Snapshot) -> Decision:
         budget = Budget(snapshot)
         for group in snapshot.groups:
             budget.raise_to(group, group.full_rate_slots, "first come, first served")
         budget.spread_the_rest()
+        if self.lend:
+            share_in_time(budget, self.threshold)
         return budget.decision(self.threshold)
 
 
@@ -49,9 +54,12 @@ class Fair(Policy):
     """Shares by weighted max-min fairness, so what a job cannot use goes to the others."""
 
     threshold: Threshold = 0.2
+    lend: Lend = True
 
     def decide(self, snapshot: Snapshot) -> Decision:
         budget = Budget(snapshot)
         budget.fill(snapshot.groups, lambda group: group.full_rate_slots, "its fair share")
         budget.spread_the_rest()
+        if self.lend:
+            share_in_time(budget, self.threshold)
         return budget.decision(self.threshold)

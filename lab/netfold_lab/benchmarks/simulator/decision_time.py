@@ -54,4 +54,6 @@ def _random_demand(rng: random.Random, group_id: str) -> Demand:
         age_s=rng.uniform(0, 1000),
         deadline_s=rng.uniform(300, 1500),
         steps_left=1000,
+        can_borrow=True,
+        can_lend=True,
     )
