@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from netfold.errors import InputError
-from netfold_cli.printing import JsonFlag, print_json, print_table
+from netfold_cli.printing import JsonFlag, print_json, print_table, printable
 from netfold_cli.simulation_options import (
     MemoryText,
     check_outputs,
@@ -18,7 +18,7 @@ from netfold_cli.simulation_options import (
 if TYPE_CHECKING:
     from netfold_controller.simulator.study import Study
 
-_ALL = ["ring", "static", "fcfs", "fair", "jct", "deadline", "shared", "unlimited"]
+_ALL = ["ring", "static", "fcfs", "fair", "jct", "edf", "deadline", "shared", "unlimited"]
 _PAGE_SWEEP = "10%,25%,50%,100%,200%"
 
 
@@ -30,8 +30,8 @@ def simulate(
         typer.Option(
             "--policy",
             metavar="POLICY",
-            help="As `netfold up` takes it, or ring, shared or unlimited. Repeat it."
-            "  [default: all that are built in]",
+            help="As `netfold up` takes it, or a reference: ring, shared or unlimited."
+            " Repeat it.  [default: all that are built in]",
         ),
     ] = None,
     memory: MemoryText = None,
@@ -71,6 +71,7 @@ def simulate(
             print()
             print_table(CURVE_COLUMNS, comparison.curve_rows())
         print_notes(study.notes(comparison.capacity))
+        print("", *map(printable, comparison.advice()), sep="\n")
     if csv:
         write_csv(csv, comparison.job_rows())
     if html:

@@ -40,6 +40,23 @@ def load_study(
     topology: Annotated[
         str | None, typer.Option(help="Jobs queue for its devices: a file, or leaf-spine:8x16.")
     ] = None,
+    gpus_per_host: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=4096,
+            metavar="N",
+            help="The GPUs that share a host's link, without a topology.  [default: 1]",
+        ),
+    ] = None,
+    overlap: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SHARE",
+            help="The share of a model's compute that overlaps its all-reduces; 0 for none."
+            "  [default: two thirds, as in DDP]",
+        ),
+    ] = None,
     target: Annotated[
         list[str] | None,
         typer.Option(metavar="v1model|tofino", help="The kind of switch.  [default: v1model]"),
@@ -90,6 +107,11 @@ def load_study(
     from netfold_controller.simulator.traces import load_trace
     from netfold_controller.simulator.traces.columns import parse_mapping
 
+    if topology and gpus_per_host:
+        raise InputError(
+            "--gpus-per-host: a topology gives its own hosts' devices, as in"
+            f" --topology leaf-spine:8x8,devices={gpus_per_host}; leave out one of the two"
+        )
     jobs = load_trace(trace, parse_mapping(column or ()), decimal, dates)
     scenario = Scenario(
         link_bps=parse_link_rate_bps(link) if link else jobs.link_bps or Scenario.link_bps,
@@ -102,6 +124,8 @@ def load_study(
         length_error=parse_share("--length-error", length_error),
         seed=seed,
         target=_one_target(target or [Scenario.target]),
+        gpus_per_host=gpus_per_host or 1,
+        overlap=Scenario.overlap if overlap is None else parse_share("--overlap", overlap),
     )
     return Study(jobs, scenario)
 

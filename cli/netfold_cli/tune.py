@@ -182,7 +182,7 @@ def _report(
     names = ["winner"] if len(front) == 1 else [f"point {n}" for n in range(1, len(front) + 1)]
     points = dict(zip(["start", *names], [start, *front], strict=True))
     print(describe_network(search.earlier, search.capacity))
-    print(f"\nSearched on the first {start.earlier.jobs:,} jobs of three or more workers:")
+    print(f"\nSearched on the first {start.earlier.jobs:,} jobs on three or more hosts:")
     print_table(["", *COLUMNS], ([n, *cells(p.earlier, search.earlier)] for n, p in points.items()))
     print(f"\nValidated on the last {start.later.jobs:,}, which the search never saw:")
     print_table(["", *COLUMNS], ([n, *cells(p.later, search.later)] for n, p in points.items()))

@@ -48,7 +48,12 @@ def public_traces(
     as_json: JsonFlag = False,
 ) -> None:
     """Simulate every memory policy on the public ITP and Philly traces."""
-    from netfold_lab.benchmarks.simulator.public_traces import POLICIES, bench_public_traces
+    from netfold_lab.benchmarks.simulator.public_traces import (
+        LENGTH_ERROR,
+        POLICIES,
+        POLICIES_WITH_LENGTHS,
+        bench_public_traces,
+    )
 
     if data is None:
         raise InputError("give the folder of the public traces, with --data or NETFOLD_DATA")
@@ -58,12 +63,18 @@ def public_traces(
         return
     rows = []
     for result in results:
+        wrong = map(result.with_wrong_lengths.get, POLICIES_WITH_LENGTHS)
         cells = (
-            f"{s.avoidable_misses}, {s.mean_jct_of_ring:.3f}" for s in result.policies.values()
+            f"{score.avoidable_misses}, {score.mean_jct_of_ring:.3f}" if score else ""
+            for score in (*result.policies.values(), *wrong)
         )
-        rows.append([result.case, f"{result.jobs:,}", f"{result.slots:,}", *cells])
-    print("Avoidable misses, then mean completion time as a fraction of the ring's\n")
-    print_table(["case", ">jobs", ">slots", *(f">{name}" for name in POLICIES)], rows)
+        counts = result.jobs, result.slots, result.static_shares, result.ring_avoidable_misses
+        rows.append([result.case, *(f"{count:,}" for count in counts), *cells])
+    print("Avoidable misses, then mean completion time as a fraction of the ring's")
+    print(f"A star means that every declared length is {LENGTH_ERROR:.0%} wrong\n")
+    names = ["jobs", "slots", "shares", "ring", *POLICIES]
+    names += [f"{name}*" for name in POLICIES_WITH_LENGTHS]
+    print_table(["case", *(f">{name}" for name in names)], rows)
 
 
 def reallocation(

@@ -1,16 +1,26 @@
-"""Allocators give slots to simulated jobs: by a policy, or as one of three baselines."""
+"""Allocators give slots to simulated jobs: by a policy, or as one of three references."""
 
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from netfold import timing
 from netfold_controller.memory.policies import Demand, Policy, Snapshot
 from netfold_controller.memory.policies.loading import decide
+from netfold_controller.memory.quotas import TenantLimits, apply_tenant_limits
+
+
+class Allocation(NamedTuple):
+    """An allocation is the slots that a job may use: its own, or those of an owner."""
+
+    slots: float = 0
+    owner: str | None = None
+    availability: float = 1
 
 
 class Allocator:
-    """An allocator serves one run. This base class is the `ring` baseline, which gives no slots."""
+    """An allocator serves one run. This base class is the reference `ring`, and gives no slots."""
 
     shares_memory = False  # If true, `share` is called whenever the controller would decide.
     makes_leases = False  # If true, a change of slots stalls the job.
@@ -18,7 +28,8 @@ class Allocator:
     def slots_at_start(self, group: Demand) -> float:
         return 0
 
-    def share(self, snapshot: Snapshot) -> Mapping[str, float]:
+    def share(self, snapshot: Snapshot, measured: Mapping[str, Demand]) -> Mapping[str, Allocation]:
+        """Divides the memory, given what is known of the groups, and their true demands by id."""
         return {}
 
     def useful_slots(self, group: Demand, slots: float) -> float:
@@ -27,7 +38,7 @@ class Allocator:
 
 
 class UnlimitedMemory(Allocator):
-    """This baseline gives every group the slots for its full rate."""
+    """This reference gives every group the slots for its full rate."""
 
     def slots_at_start(self, group: Demand) -> float:
         return group.full_rate_slots
@@ -44,7 +55,7 @@ class SharedPool(Allocator):
 
     shares_memory = True
 
-    def share(self, snapshot: Snapshot) -> Mapping[str, float]:
+    def share(self, snapshot: Snapshot, measured: Mapping[str, Demand]) -> Mapping[str, Allocation]:
         loads = {
             group.id: self._window(group) * self._duty_cycle(group) for group in snapshot.groups
         }
@@ -60,7 +71,8 @@ class SharedPool(Allocator):
                 hits *= min(1, pool / self._window(group)) * pool / (pool + others) if pool else 0
             # The result is the lease with which the switch would sum the same share of the tensor.
             ring = timing.ring_efficiency(group.profile.ranks)
-            slots[group.id] = group.full_rate_slots * hits * ring / (1 - hits + hits * ring)
+            share = hits * ring / (1 - hits + hits * ring)
+            slots[group.id] = Allocation(group.full_rate_slots * share)
         return slots
 
     def useful_slots(self, group: Demand, slots: float) -> float:
@@ -74,8 +86,8 @@ class SharedPool(Allocator):
 
     @staticmethod
     def _duty_cycle(group: Demand) -> float:
-        allreduce_s = timing.allreduce_time_s(group.profile, group.full_rate_slots)
-        return allreduce_s / (allreduce_s + group.profile.compute_s)
+        busy_s, idle_s = timing.busy_and_idle_s(group.profile, group.full_rate_slots)
+        return busy_s / (busy_s + idle_s)
 
 
 class PolicyAllocator(Allocator):
@@ -87,10 +99,32 @@ class PolicyAllocator(Allocator):
         self._policy, self._name = policy, name
         self._state: Any = None
 
-    def share(self, snapshot: Snapshot) -> Mapping[str, float]:
-        decision = decide(self._policy, self._name, replace(snapshot, state=self._state))
+    def share(self, snapshot: Snapshot, measured: Mapping[str, Demand]) -> Mapping[str, Allocation]:
+        tenants = {group.tenant: TenantLimits() for group in snapshot.groups if group.tenant}
+        shown = apply_tenant_limits(snapshot.groups, tenants)[0] if tenants else snapshot.groups
+        decision = decide(self._policy, self._name, Snapshot(shown, snapshot.capacity, self._state))
         self._state = decision.state
-        return decision.slots
+        allocations = {id_: Allocation(slots) for id_, slots in decision.slots.items()}
+        borrowers = defaultdict(list)
+        for id_, owner in decision.borrows.items():
+            borrowers[owner].append(id_)
+        for owner, ids in borrowers.items():
+            slots, groups = decision.slots[owner], [measured[id_] for id_ in ids]
+            profiles = tuple(group.profile for group in groups)
+            shares = _availabilities(measured[owner].profile, slots, profiles)
+            for group, share in zip(groups, shares, strict=True):
+                allocations[group.id] = Allocation(min(slots, group.max_slots), owner, share)
+        return allocations
+
+
+@lru_cache(maxsize=4096)
+def _availabilities(
+    owner: timing.Profile, slots: int, borrowers: tuple[timing.Profile, ...]
+) -> list[float]:
+    return [
+        timing.availability(profile, slots, owner, borrowers[:n] + borrowers[n + 1 :])
+        for n, profile in enumerate(borrowers)
+    ]
 
 
 BASELINES: dict[str, type[Allocator]] = {

@@ -10,7 +10,7 @@ from netfold.collective.control.messages import Needs, Progress, RankAddress, Re
 from netfold.topology import topology_to_json
 from netfold_controller.jobs.placement import HostPool
 from netfold_controller.jobs.queue import Queue, QueuedJob
-from netfold_controller.memory.groups import GroupRecord
+from netfold_controller.memory.groups import GroupRecord, Owner
 from netfold_controller.memory.policies import Demand
 from netfold_controller.memory.trees import Tree, choose_tree
 from netfold_controller.network import HostConfig, Network, SwitchConfig
@@ -44,10 +44,7 @@ class SimulatedCluster:
         addresses = {
             h.name: _NO_ADDRESS + n for n, h in enumerate(topology.hosts if topology else (), 1)
         }
-        self._members = {
-            name: RankAddress(host=address, port=1)
-            for name, address in (addresses or {"": _NO_ADDRESS}).items()
-        }
+        self._addresses = addresses
         # Each run has its own memory, so no tree is refused for the lack of it.
         access = SwitchConfig(address=_NO_ADDRESS, udp_port=1, p4runtime="", slots=MAX_SLOTS)
         self._network = Network(
@@ -65,23 +62,28 @@ class SimulatedCluster:
         return not self.site or job.workers <= sum(m.seats for m in self.site.hosts.values())
 
     def demands(self, group_id: str, job: SimulatedJob, hosts: tuple[str, ...]) -> GroupDemands:
-        """Registers a job's group as the controller would, and returns what a policy would see."""
+        """Registers a job's group as the controller would, and returns what a policy would see.
+
+        `hosts` has each rank's host. The ranks of one host are one member, as in a real group.
+        """
         traced = job.traced
+        hosts = tuple(dict.fromkeys(hosts)) if self.site else ("",) * job.hosts
         registration = Registration(
             job=traced.name,
-            members=tuple(map(self._members.__getitem__, hosts)),
+            members=tuple(self._member(number, host) for number, host in enumerate(hosts, 1)),
             block_bytes=self._limits.slot_bytes,
             needs=Needs(
                 weight=traced.weight, min_slots=traced.min_slots, max_slots=traced.max_slots
             ),
+            can_borrow=True,
         )
         if len(hosts) == 1:
             self._trees[hosts] = Tree({}, hosts, [0], self._network.link_bps)
         elif hosts not in self._trees:
             self._trees[hosts] = choose_tree(registration, self._network, self._limits)
-        group = GroupRecord(group_id, registration, self._trees[hosts], arrived_at=0, heard_at=0)
+        group = GroupRecord(group_id, registration, self._trees[hosts], 0, 0, Owner(traced.tenant))
         unmeasured = group.demand(0)
-        group.progress = Progress(step_bytes=job.step_bytes, compute_s=job.compute_s)
+        group.progress = Progress(**job.step._asdict())
         group.round_trip_s = traced.round_trip_s or self._round_trip_s
         measured = group.demand(0)
         if measured.min_slots > measured.max_slots:
@@ -89,6 +91,9 @@ class SimulatedCluster:
                 unmeasured, replace(measured, switches=()), "it allows too few slots"
             )
         return GroupDemands(unmeasured, measured, group.tree.refusal)
+
+    def _member(self, number: int, host: str) -> RankAddress:
+        return RankAddress(host=self._addresses[host] if host else _NO_ADDRESS + number, port=1)
 
 
 def queue_request(group_id: str, job: TraceJob) -> QueuedJob:
@@ -116,4 +121,4 @@ class _UnlimitedHostsQueue:
 
     def schedule(self, now_at: float, free_slots: Mapping[str, int]) -> dict[str, tuple[str, ...]]:
         starting, self.waiting = self.waiting, {}
-        return {job_id: ("",) * request.workers for job_id, request in starting.items()}
+        return dict.fromkeys(starting, ())

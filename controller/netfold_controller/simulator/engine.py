@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from netfold import timing
 from netfold_controller.memory.policies import Demand, Snapshot
-from netfold_controller.simulator.allocators import Allocator
+from netfold_controller.simulator.allocators import Allocation, Allocator
 from netfold_controller.simulator.cluster import GroupDemands, SimulatedCluster, queue_request
 from netfold_controller.simulator.scenario import Scenario
 from netfold_controller.simulator.workload import SimulatedJob
@@ -18,6 +18,7 @@ _HEARTBEAT_S = 1.0  # This is also the time between the live controller's decisi
 # The time before a job is measured is skipped where it is less than this share of the job.
 _NEGLIGIBLE_SHARE = 0.005
 _MAX_PERIODIC_DECISIONS = 50  # This limit is per job, and keeps a run's cost linear.
+_NOTHING = Allocation()
 
 
 class JobOutcome(NamedTuple):
@@ -31,6 +32,8 @@ class JobOutcome(NamedTuple):
     slot_seconds: float  # counting only the slots that made it faster
     demand: Demand
     refusal: str
+    mean_slots: float  # of its own, over its running time
+    mean_borrowed_slots: float
 
     @property
     def jct_s(self) -> float:
@@ -51,10 +54,12 @@ class _JobInProgress:
     measured_at: float = field(init=False)
     steps: float = 0  # done by `stepping_from_s`
     stepping_from_s: float = field(init=False)
-    slots: float = 0
+    allocation: Allocation = _NOTHING
     useful_slots: float = 0
     slots_from_s: float = field(init=False)
     slot_seconds: float = 0
+    own_slot_seconds: float = 0
+    borrowed_slot_seconds: float = 0
     reallocations: int = 0
 
     def __post_init__(self) -> None:
@@ -69,18 +74,31 @@ class _JobInProgress:
         return self.stepping_from_s + max(0, self.job.steps - self.steps) * self.step_s
 
     @property
+    def own_slots(self) -> float:
+        return 0 if self.allocation.owner else self.allocation.slots
+
+    @property
     def total_useful_slots(self) -> float:
         return self.useful_slots * len(self.demands.measured.switches)
 
     def steps_by(self, now_s: float) -> float:
         return self.steps + max(0, now_s - self.stepping_from_s) / self.step_s
 
-    def set_slots(self, slots: float, useful_slots: float, now_s: float, stall_s: float) -> None:
+    def allocate(
+        self, allocation: Allocation, useful_slots: float, now_s: float, stall_s: float
+    ) -> None:
         self.steps = self.steps_by(now_s)
         self.stepping_from_s = max(self.stepping_from_s, now_s + stall_s)
-        self.slot_seconds += self.useful_slots * (now_s - self.slots_from_s)
-        self.slots, self.useful_slots, self.slots_from_s = slots, useful_slots, now_s
-        self.step_s = timing.step_time_s(self.demands.measured.profile, slots)
+        self._count_slots(now_s)
+        self.allocation, self.useful_slots = allocation, useful_slots
+        profile = self.demands.measured.profile
+        self.step_s = timing.step_time_s(profile, allocation.slots, allocation.availability)
+
+    def _count_slots(self, now_s: float) -> None:
+        held_s, self.slots_from_s = now_s - self.slots_from_s, now_s
+        self.slot_seconds += self.useful_slots * held_s
+        self.own_slot_seconds += self.own_slots * held_s
+        self.borrowed_slot_seconds += (self.allocation.slots - self.own_slots) * held_s
 
     def demand(self, now_s: float) -> Demand:
         """Returns only what the live controller would know, which excludes the true length."""
@@ -91,17 +109,23 @@ class _JobInProgress:
             job=seen.job,
             switches=seen.switches,
             profile=seen.profile,
-            slots=int(self.slots),
+            slots=int(self.own_slots),
             min_slots=seen.min_slots,
             max_slots=seen.max_slots,
             weight=seen.weight,
             age_s=now_s - self.start_s,
             deadline_s=job.deadline_at - now_s if job.deadline_at < math.inf else None,
             steps_left=max(0, job.declared_steps - self.steps_by(now_s)) if is_measured else None,
+            tenant=seen.tenant,
+            can_borrow=seen.can_borrow,
+            can_lend=seen.can_lend,
+            borrows_from=self.allocation.owner,
+            min_useful_slots=seen.min_useful_slots,
         )
 
     def outcome(self, now_s: float) -> JobOutcome:
-        slot_seconds = self.slot_seconds + self.useful_slots * (now_s - self.slots_from_s)
+        self._count_slots(now_s)
+        running_s = now_s - self.start_s or 1
         _, demand, refusal = self.demands
         return JobOutcome(
             self.job,
@@ -109,9 +133,11 @@ class _JobInProgress:
             now_s,
             self.ring_s,
             self.reallocations,
-            slot_seconds,
+            self.slot_seconds,
             demand,
             refusal,
+            self.own_slot_seconds / running_s,
+            self.borrowed_slot_seconds / running_s,
         )
 
 
@@ -189,7 +215,7 @@ class Engine:
         if self._cluster.site and self._allocator.makes_leases:
             for running in self._groups.values():
                 for switch in running.demands.measured.switches:
-                    free[switch] -= int(running.slots)
+                    free[switch] -= int(running.own_slots)
         return free
 
     def _start(self, job_id: str, hosts: tuple[str, ...]) -> None:
@@ -199,20 +225,23 @@ class Engine:
         heapq.heappush(self._finishes, (running.finish_s, job_id))
         if running.demands.measured.switches:
             self._groups[job_id], self._decide_at = running, self.now_s
-            self._grant(job_id, self._allocator.slots_at_start(running.demands.measured))
+            slots = self._allocator.slots_at_start(running.demands.measured)
+            self._grant(job_id, Allocation(slots))
 
-    def _grant(self, job_id: str, slots: float) -> None:
+    def _grant(self, job_id: str, allocation: Allocation) -> None:
         running = self._running[job_id]
-        if slots == running.slots:
+        if allocation == (before := running.allocation):
             return
         stall_s = useful = 0.0
-        if self._allocator.makes_leases and self.now_s > running.start_s:
+        # A borrower keeps its lease when only the other borrowers change.
+        is_new_lease = (allocation.slots, allocation.owner) != (before.slots, before.owner)
+        if is_new_lease and self._allocator.makes_leases and self.now_s > running.start_s:
             running.reallocations += 1
             stall_s = self._scenario.reallocation_s
-        if running.job.can_gain:
-            useful = self._allocator.useful_slots(running.demands.measured, slots)
+        if running.job.can_gain and not allocation.owner:
+            useful = self._allocator.useful_slots(running.demands.measured, allocation.slots)
         self._slots_in_use -= running.total_useful_slots
-        running.set_slots(slots, useful, self.now_s, stall_s)
+        running.allocate(allocation, useful, self.now_s, stall_s)
         self._slots_in_use += running.total_useful_slots
         heapq.heappush(self._finishes, (running.finish_s, job_id))
 
@@ -222,9 +251,10 @@ class Engine:
             return
         groups, is_policy = self._groups.values(), self._allocator.makes_leases
         demands = (g.demand(self.now_s) if is_policy else g.demands.measured for g in groups)
-        slots = self._allocator.share(Snapshot(tuple(demands), dict(self._capacity)))
+        measured = {job_id: running.demands.measured for job_id, running in self._groups.items()}
+        shared = self._allocator.share(Snapshot(tuple(demands), dict(self._capacity)), measured)
         for job_id in self._groups:
-            self._grant(job_id, slots.get(job_id, 0))
+            self._grant(job_id, shared.get(job_id, _NOTHING))
         if is_policy:
             measurements = (g.measured_at for g in groups if g.measured_at > self.now_s)
             self._decide_at = min([self.now_s + self._decision_interval_s(), *measurements])

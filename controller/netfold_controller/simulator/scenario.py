@@ -30,6 +30,8 @@ class Scenario:
     length_error: float = 0  # relative, in the step count that each job declares
     seed: int = 0
     target: str = "v1model"  # the kind of switch
+    gpus_per_host: int = 1  # without a topology, which gives each host's devices
+    overlap: float = 2 / 3  # the share of a model's compute that is its backward pass
 
     @cached_property
     def limits(self) -> Limits:

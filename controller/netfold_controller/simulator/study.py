@@ -1,7 +1,10 @@
 """Runs policies and sizes of memory on one trace in one scenario."""
 
+import math
+import statistics
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from functools import cached_property
 from typing import NamedTuple
@@ -24,6 +27,7 @@ from netfold_controller.simulator.traces.trace import ClusterTrace
 from netfold_controller.simulator.workload import count_of, make_jobs
 
 _MAX_SHARES = 16384  # `static` accepts no more.
+_SHARES_RATIO = 1.4  # The search for its best number of shares goes in steps of this ratio.
 
 
 class PolicyResult(NamedTuple):
@@ -46,7 +50,7 @@ class Study:
             self.left_out["more workers than the topology has devices"] = too_large
         if not self.loads:
             refusals = {outcome.refusal for outcome in self.ring.outcomes} - {""}
-            why = min(refusals, default="none has three or more workers")
+            why = min(refusals, default="none has three or more hosts")
             rest = "".join(f"; {count} left out: {cause}" for cause, count in self.left_out.items())
             raise InputError(
                 f"{trace.source}: no job could use a switch, so there is nothing to compare"
@@ -88,19 +92,40 @@ class Study:
         return {name: min(count, chip_slots or count) for name, count in wanted.items()}
 
     def with_default_shares(self, choice: PolicyChoice, capacity: dict[str, int]) -> PolicyChoice:
-        """Gives `static` a share for each job at the peak, but none too small for a lease."""
-        if choice.name != "static" or "shares" in choice.parameters:
-            return choice
-        peak = max(load.peak_groups for load in self.loads.values())
-        shares = max(1, min(peak, max(capacity.values()) // 2, _MAX_SHARES))
-        return PolicyChoice(name="static", parameters=choice.parameters | {"shares": shares})
+        """Gives `static` its best number of shares, unless the choice has one."""
+        return self._best_static(choice, capacity).choice if _lacks_shares(choice) else choice
+
+    def _best_static(self, choice: PolicyChoice, capacity: dict[str, int]) -> PolicyResult:
+        """Searches for the shares with the fewest avoidable misses, and then the shortest mean.
+
+        It starts where a share gives the median job its full rate, and goes on in each direction
+        for as long as that helps.
+        """
+        slots = max(capacity.values())
+        most = min(max(load.peak_groups for load in self.loads.values()), slots // 2, _MAX_SHARES)
+        demands = (outcome.demand for outcome in self.ring.outcomes if outcome.job.can_gain)
+        start = slots // statistics.median_low(d.full_rate_slots for d in demands if d.switches)
+        start = max(1, min(start, most))
+
+        def attempt(shares: int) -> PolicyResult:
+            parameters = choice.parameters | {"shares": shares}
+            return self.simulate(PolicyChoice(name="static", parameters=parameters), capacity)
+
+        best = attempt(start)
+        for ratio in (_SHARES_RATIO, 1 / _SHARES_RATIO):
+            for shares in _geometric_steps(start, ratio, most):
+                if (result := attempt(shares)).metrics.rank >= best.metrics.rank:
+                    break
+                best = result
+        return best
 
     def simulate(self, choice: PolicyChoice, capacity: dict[str, int]) -> PolicyResult:
         """Runs the trace under a policy or a baseline.
 
         Raises InputError if the policy cannot load, and PolicyError if it fails or breaks a limit.
         """
-        choice = self.with_default_shares(choice, capacity)
+        if _lacks_shares(choice):
+            return self._best_static(choice, capacity)
         if choice.name == "ring":
             run = self.ring
         elif choice.name == "unlimited":
@@ -142,6 +167,17 @@ class Study:
                 return engine.run()
         except PolicyError as error:
             raise PolicyError(f"{error}, {format_duration(engine.now_s)} into the trace") from None
+
+
+def _lacks_shares(choice: PolicyChoice) -> bool:
+    return choice.name == "static" and "shares" not in choice.parameters
+
+
+def _geometric_steps(start: int, ratio: float, most: int) -> Iterator[int]:
+    """Yields whole numbers away from `start`, as far as 1 or `most`."""
+    while (ratio > 1 and start < most) or (ratio < 1 < start):
+        start = min(most, math.ceil(start * ratio)) if ratio > 1 else math.floor(start * ratio)
+        yield start
 
 
 def parse_policy_or_baseline(text: str) -> PolicyChoice:

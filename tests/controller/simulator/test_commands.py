@@ -66,6 +66,42 @@ def test_the_table_notes_what_was_left_out(trace):
     assert "note: 1 row left out: no GPU" in table
 
 
+def test_a_report_marks_its_references_and_ends_with_what_to_choose(trace):
+    table = output("simulate", trace, "--html", "report.html", "--sweep", "")
+    figures = run_json("simulate", trace)
+    references = [name for name, one in figures["policies"].items() if one["is_reference"]]
+    assert references == re.findall(r"^(\w+) \(reference\)", table, re.MULTILINE)
+    assert references == ["ring", "shared", "unlimited"]
+    assert f"static,shares={figures['policies']['static']['parameters']['shares']} " in table
+    misses = {n: one["avoidable_misses"] for n, one in figures["policies"].items()}
+    assert misses[figures["best_policy"]] == min(misses[n] for n in misses.keys() - references)
+    assert figures["advice"][0].startswith(f"Choose {figures['best_policy']}, ")
+    assert table.endswith("\n".join(figures["advice"]) + "\n")
+    page = Path("report.html").read_text()
+    assert "shared (reference)" in page
+    assert f"Choose {figures['best_policy']}, " in page.rpartition("<h2>What to choose</h2>")[2]
+
+
+def test_with_no_memory_the_report_chooses_no_policy(trace):
+    advice = run_json("simulate", trace, "--policy", "fair", "--memory", "0")["advice"]
+    assert "no policy that was run is clearly better than the ring" in advice[0]
+
+
+def test_the_slots_that_each_job_held_and_borrowed_are_in_the_csv_and_the_json(trace):
+    command = "simulate", trace, "--policy", "fcfs", "--link", "100Gbit/s", "--csv", "jobs.csv"
+    held = run_json(*command)["policies"]["fcfs"]["held"]
+    rows = {row["job"]: row for row in csv.DictReader(Path("jobs.csv").read_text().splitlines())}
+    for key in ("mean_slots", "mean_borrowed_slots"):
+        assert any(job[key] for job in held)
+        assert all(float(rows[j["job"].replace("=", "'=")][f"fcfs.{key}"]) == j[key] for j in held)
+
+
+def test_with_eight_gpus_a_host_the_figures_cover_only_jobs_of_more_than_sixteen():
+    report = run_json("simulate", _SAMPLE, "--policy", "ring", "--gpus-per-host", 8)
+    wide = sum(job.workers > 16 for job in load_trace(_SAMPLE).jobs)
+    assert (report["policies"]["ring"]["jobs"], report["scenario"]["gpus_per_host"]) == (wide, 8)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -75,7 +111,9 @@ def test_the_table_notes_what_was_left_out(trace):
         (["simulate", "--target", "tofino", "--memory", "1GiB"], "tofino holds at most"),
         (["simulate", "--target", "misses=5"], "`netfold tune --goal`"),
         (["tune", "--target", "tofino", "--target", "v1model"], "give one"),
-        (["tune", "--policy", "fair,threshold=0.1"], "nothing to search"),
+        (["tune", "--policy", "fair,threshold=0.1,lend=true"], "nothing to search"),
+        (["simulate", "--overlap", "2"], "--overlap: '2' is not a share"),
+        (["tune", "--gpus-per-host", "8", "--topology", "star:4"], "devices=8"),
     ],
 )
 def test_a_bad_option_exits_with_2_and_one_line(trace, arguments, message):

@@ -22,7 +22,7 @@ _SCENARIO = Scenario(1e9 / timing.LINK_EFFICIENCY, 512e-6 * (1 - 1e-12), realloc
 
 
 def job(submit_s=0, steps=1000, workers=4, **fields):
-    return TraceJob(submit_s, workers, steps=steps, step_bytes=125e6, compute_s=0, **fields)
+    return TraceJob(submit_s, workers, steps=steps, step_bytes=125e6, **{"compute_s": 0} | fields)
 
 
 def study_of(*jobs, **changes):
@@ -56,7 +56,7 @@ def seen(monkeypatch):
     [
         ("ring", [1500, 1500]),
         ("unlimited", [1000, 1000]),
-        ("static", [1200, 1200]),
+        ("static,shares=2", [1200, 1200]),
         # The second does 400 steps on the ring in 600 s, and the other 600 at the full rate.
         ("fcfs", [1000, 1200]),
         # Each does 400 steps alone, and 600 beside the other at 1.2 s.
@@ -76,7 +76,7 @@ def test_the_figures_are_those_worked_out_by_hand():
     assert metrics.utilization == pytest.approx(1)
     assert metrics.fairness == pytest.approx((1.5 + 1.25) ** 2 / (2 * (1.5**2 + 1.25**2)))
     # Each holds half of the memory for 1,200 s of the 1,600.
-    assert simulate(study_of(*jobs), "static").metrics.utilization == pytest.approx(0.75)
+    assert simulate(study_of(*jobs), "static,shares=2").metrics.utilization == pytest.approx(0.75)
 
 
 def test_a_reallocation_costs_the_job_its_time():
@@ -101,12 +101,19 @@ def test_a_percentage_is_of_the_mean_need_while_the_ring_is_busy():
     study = study_of(job(), job(750), job(9000, steps=500), job(workers=2))
     assert study.need_slots == pytest.approx(100 * 3750 / 3000)
     assert study.capacity(MemorySize.parse("80%")) == {"s1": 100}
-    assert simulate(study, "static").choice.parameters == {"shares": 3}
+
+
+def test_static_runs_at_its_best_number_of_shares():
+    assert simulate(study_of(job(), job(400)), "static").choice.parameters == {"shares": 1}
+    # Each of these meets its deadline with a third of the memory, and misses it with none.
+    study = study_of(*(job(deadline_s=1290) for _ in range(3)))
+    result = simulate(study, "static")
+    assert (result.choice.parameters, result.metrics.avoidable_misses) == ({"shares": 3}, 0)
 
 
 def test_a_duration_is_the_time_on_the_ring_and_the_model_sets_what_can_be_saved():
     traced = TraceJob(0, 8, duration_s=1000, model="VGG-16", batch=64)
-    study = Study(make_trace("test", "csv", [traced], Counter()))
+    study = Study(make_trace("test", "csv", [traced], Counter()), Scenario(overlap=0))
     compute_s, allreduce_s = (0.008 + 64 * 0.00294) / 8, 138e6 * 32 / (25e9 * 0.94)
     assert times_s(study, "ring") == [1000]
     share = (compute_s + allreduce_s) / (compute_s + 1.75 * allreduce_s)
@@ -212,3 +219,57 @@ def test_a_job_that_its_window_holds_back_is_noted():
 
 def test_a_job_may_ask_for_as_many_slots_as_the_memory_that_is_tried():
     assert times_s(study_of(job(min_slots=20_000)), "fair", slots=20_000) == [1000]
+
+
+def test_a_models_backward_pass_hides_all_but_its_last_bucket():
+    traced = TraceJob(0, 4, steps=1000, model="VGG-16", batch=4096)
+    study = Study(make_trace("test", "csv", [traced], Counter()))
+    compute_s, last_bucket_s = (0.008 + 4096 * 0.00294) / 4, 8 * 25 * 2**20 / (25e9 * 0.94)
+    assert times_s(study, "ring") == [1000 * (compute_s + 1.5 * last_bucket_s)]
+    assert times_s(study, "unlimited") == [1000 * (compute_s + last_bucket_s)]
+
+
+def test_a_trace_gives_a_measured_jobs_overlap():
+    study = study_of(job(overlap_s=1, tail_share=0.2))
+    assert times_s(study, "ring") == [1500]
+    assert times_s(study, "unlimited") == [1200]
+
+
+def test_the_gpus_of_a_host_are_one_member_and_two_hosts_gain_nothing():
+    study = study_of(
+        job(0, workers=32), job(1, workers=16), job(2, workers=8, compute_s=1), gpus_per_host=8
+    )
+    assert times_s(study, "ring") == [1500, 1000, 1000]
+    assert times_s(study, "unlimited") == [1000, 1000, 1000]
+    assert study.ring_metrics.jobs == 1
+
+
+def test_the_ranks_that_a_topology_puts_on_one_host_are_one_member():
+    study = study_of(job(workers=8), topology=load_topology("star:4,devices=2"))
+    assert times_s(study, "ring") == [1500]
+
+
+def test_borrowers_run_at_the_speed_that_the_model_gives_them():
+    study = study_of(*(job(compute_s=6, name=name) for name in "abc"))
+    owner, borrower, _ = simulate(study, "fair").run.outcomes
+    profile = owner.demand.profile
+    step_s = timing.step_time_s(profile, 100, timing.availability(profile, 100, profile, [profile]))
+    assert (owner.jct_s, owner.mean_slots, owner.mean_borrowed_slots) == pytest.approx(
+        (7000, 100, 0)
+    )
+    assert 7000 < borrower.jct_s < 1000 * step_s < 7200
+    assert borrower.mean_borrowed_slots > 95
+
+
+def test_a_chip_that_cannot_share_lends_nothing():
+    study = study_of(*(job(compute_s=6) for _ in range(3)), target="tofino")
+    assert not any(o.mean_borrowed_slots for o in simulate(study, "fcfs").run.outcomes)
+
+
+def test_a_tenant_gains_no_memory_by_running_more_jobs():
+    jobs = job(tenant="one", name="a"), *(job(tenant="many", name=name) for name in "bc")
+    assert simulate(study_of(*jobs), "fair").run.outcomes[0].mean_slots == pytest.approx(50)
+
+
+def test_a_simulated_job_gets_no_lease_too_small_to_help():
+    assert times_s(study_of(job()), "fair", slots=5) == [1500]

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 from netfold.units import format_duration, format_rate
 from netfold_controller.memory.policies.loading import PolicyChoice
+from netfold_controller.simulator.allocators import BASELINES
+from netfold_controller.simulator.engine import JobOutcome
+from netfold_controller.simulator.results.advice import advise, best_policy
 from netfold_controller.simulator.results.metrics import RunMetrics
 from netfold_controller.simulator.scenario import MemorySize
 from netfold_controller.simulator.study import PolicyResult, Study
@@ -44,7 +47,34 @@ class Comparison:
         return [describe_trace(self.study), describe_network(self.study, self.capacity)]
 
     def rows(self) -> list[list[object]]:
-        return [[name, *cells(r.metrics, self.study)] for name, r in self.results.items()]
+        """Returns a row for each policy, and then one for each reference."""
+        names = sorted(self.results, key=self._is_reference)
+        return [[self._label(n), *cells(self.results[n].metrics, self.study)] for n in names]
+
+    def advice(self) -> list[str]:
+        """Returns the sentences that end a report, which say what to choose."""
+        return advise(self.study, self.results)
+
+    def _is_reference(self, name: str) -> bool:
+        return self.results[name].choice.name in BASELINES
+
+    def _label(self, name: str) -> str:
+        if self._is_reference(name):
+            return f"{name} (reference)"
+        return str(self.results[name].choice) if name == "static" else name
+
+    def _policy_json(self, name: str) -> dict[str, Any]:
+        result = self.results[name]
+        held = [
+            {"job": outcome.job.traced.name} | _slots_held(outcome)
+            for outcome in result.run.outcomes
+            if outcome.job.can_gain
+        ]
+        return asdict(result.metrics) | {
+            "parameters": result.choice.parameters,
+            "is_reference": self._is_reference(name),
+            "held": held,
+        }
 
     def curve_rows(self) -> list[list[object]]:
         return [
@@ -74,13 +104,14 @@ class Comparison:
                 "seed": scenario.seed,
                 "target": scenario.target,
                 "queueing": scenario.topology is not None,
+                "gpus_per_host": None if scenario.topology else scenario.gpus_per_host,
+                "overlap": scenario.overlap,
             },
             "memory": memory_json(study, self.capacity),
             "notes": study.notes(self.capacity),
-            "policies": {
-                name: asdict(result.metrics) | {"parameters": result.choice.parameters}
-                for name, result in self.results.items()
-            },
+            "policies": {name: self._policy_json(name) for name in self.results},
+            "best_policy": best_policy(self.results),
+            "advice": self.advice(),
             "curves": {
                 name: [{"slots": slots, **asdict(metrics)} for slots, metrics in points]
                 for name, points in self.curves.items()
@@ -94,6 +125,7 @@ class Comparison:
                 "workers": job.traced.workers,
                 "submit_s": job.traced.submit_s,
                 "deadline_s": round(job.deadline_at, 6) if job.deadline_at < math.inf else None,
+                "hosts": job.hosts,
             }
             for name, result in self.results.items():
                 outcome = result.run.outcomes[index]
@@ -103,7 +135,15 @@ class Comparison:
                     f"{name}.missed": int(outcome.missed),
                     f"{name}.reallocations": outcome.reallocations,
                 }
+                row |= {f"{name}.{key}": slots for key, slots in _slots_held(outcome).items()}
             yield row
+
+
+def _slots_held(outcome: JobOutcome) -> dict[str, float]:
+    return {
+        "mean_slots": round(outcome.mean_slots, 3),
+        "mean_borrowed_slots": round(outcome.mean_borrowed_slots, 3),
+    }
 
 
 def compare(
@@ -151,14 +191,15 @@ def describe_trace(study: Study) -> str:
     span = format_duration(max(outcome.finish_s for outcome in study.ring.outcomes))
     return (
         f"Simulated {count_of(len(study.jobs), 'job')} over {span}. The figures are of the"
-        f" {study.ring_metrics.jobs:,} with three or more workers."
+        f" {study.ring_metrics.jobs:,} on three or more hosts."
     )
 
 
 def describe_network(study: Study, capacity: Mapping[str, int]) -> str:
     scenario, slots = study.scenario, max(capacity.values())
     rate = format_rate(scenario.link_bps)
-    where = f"One {scenario.target} switch with {rate} links, and no queue for hosts"
+    gpus = count_of(scenario.gpus_per_host, "GPU")
+    where = f"One {scenario.target} switch with {rate} links, {gpus} a host, and no queue for hosts"
     if shape := scenario.topology:
         devices = sum(len(host.devices) for host in shape.hosts)
         where = f"Jobs queue for {count_of(devices, 'device')}"

@@ -1,4 +1,4 @@
-"""Computes the metrics of a run, over the jobs of three or more workers."""
+"""Computes the metrics of a run, over the jobs of three or more hosts."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -23,6 +23,11 @@ class RunMetrics:
     fairness: float
     reallocations: int
 
+    @property
+    def rank(self) -> tuple[int, float]:
+        """Orders runs from the best: by their avoidable misses, and then by their mean."""
+        return self.avoidable_misses, self.mean_jct_s
+
 
 class SwitchLoad(NamedTuple):
     """A load describes how much memory the jobs of a run wanted from one switch."""
@@ -30,7 +35,7 @@ class SwitchLoad(NamedTuple):
     busy_s: float
     mean_need_slots: float  # for every job's full rate, over the busy time
     peak_need_slots: int
-    peak_groups: int  # including two-worker jobs, which a policy sees too
+    peak_groups: int  # including two-host jobs, which a policy sees too
 
 
 def loads(outcomes: Iterable[JobOutcome]) -> dict[str, SwitchLoad]:

@@ -48,7 +48,7 @@ def render_report(comparison: Comparison) -> str:
 
 
 def _line_styles(comparison: Comparison) -> dict[str, dict[str, Any]]:
-    """Policies have colours, and baselines have broken lines."""
+    """Policies have colours, and references have broken lines."""
     policies = [name for name in comparison.results if name not in BASELINES]
     styles = {name: (figures.colour(n), "-") for n, name in enumerate(policies)} | _BASELINE_STYLES
     return {name: {"color": styles[name][0], "ls": styles[name][1]} for name in comparison.results}
@@ -59,6 +59,8 @@ def _legend(chart: Figure, axes: Axes, comparison: Comparison) -> None:
 
 
 def _short(name: str) -> str:
+    if name in BASELINES:
+        return f"{name} (reference)"
     return name if len(name) <= 28 else f"…{name[-27:]}"
 
 

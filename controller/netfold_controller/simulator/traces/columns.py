@@ -25,6 +25,8 @@ HEADINGS = {
     "steps": "steps numiteration numiterations iterations totalsteps",
     "step_bytes": "stepbytes gradientbytes",
     "compute": "compute computetime",
+    "overlap": "overlap",
+    "tail_share": "tailshare",
     "link_bps": "linkbps",
     "round_trip": "roundtrip",
     "weight": "weight",

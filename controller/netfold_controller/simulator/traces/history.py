@@ -30,6 +30,8 @@ class _HistoryJob(ForeignModel):
     total_steps: _Measure = None
     step_bytes: _Measure = None
     compute_s: _Measure = None
+    overlap_s: _Measure = None
+    tail_share: float | None = Field(default=None, ge=0, le=1)
     link_bps: _Measure = None
     round_trip_s: _Measure = None
 
@@ -57,6 +59,8 @@ def read_history(document: Document) -> ClusterTrace:
             steps=job.total_steps,
             step_bytes=job.step_bytes,
             compute_s=job.compute_s,
+            overlap_s=job.overlap_s or 0,
+            tail_share=1 if job.tail_share is None else job.tail_share,
             link_bps=job.link_bps,
             round_trip_s=job.round_trip_s,
             weight=job.weight or 1,

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from netfold.errors import InputError
 
-MIN_WORKERS_TO_GAIN = 3  # With two workers, the ring is as fast as a switch.
 NEVER_RAN = "no duration, as it never ran or has not finished"
 
 
@@ -37,6 +36,8 @@ class TraceJob:
     tenant: str = ""
     priority: int = 0
     time_limit_s: float | None = None
+    overlap_s: float = 0  # These two go with `compute_s`, as in a timing profile.
+    tail_share: float = 1
 
 
 @dataclass(frozen=True)

@@ -136,6 +136,7 @@ class _RowReader:
         if duration_s == 0 or not (duration_s or steps):
             raise _LeftOutError(NEVER_RAN)
         weight, max_slots = self._number("weight", 1e-6, 1e6), self._integer("max_slots", 0, 1e9)
+        tail_share = self._number("tail_share", 0, 1)
         return TraceJob(
             submit_s=submit_s,
             workers=workers,
@@ -147,6 +148,8 @@ class _RowReader:
             steps=steps,
             step_bytes=self._number("step_bytes", 0, 1e15),
             compute_s=self._duration_s("compute"),
+            overlap_s=self._duration_s("overlap") or 0,
+            tail_share=1 if tail_share is None else tail_share,
             link_bps=self._number("link_bps", 0, 1e15),
             round_trip_s=self._duration_s("round_trip"),
             weight=weight or 1,

@@ -177,7 +177,7 @@ def _split(whole: Study, holdout: float) -> tuple[Study, Study]:
     cut_s = next((at_s for at_s in times_s if at_s >= wanted_s and at_s > times_s[0]), None)
     if cut_s is None:
         raise InputError(
-            f"{trace.source}: all its jobs of three or more workers come at one time,"
+            f"{trace.source}: all its jobs of three or more hosts come at one time,"
             " so there is no later part to validate on"
         )
 

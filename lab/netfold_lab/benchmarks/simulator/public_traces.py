@@ -1,7 +1,8 @@
 """Compares the policies on the public ITP and Philly traces."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 
 from netfold.errors import InputError
@@ -9,10 +10,13 @@ from netfold.files import suggestion
 from netfold.topology import load_topology
 from netfold_controller.memory.policies.loading import PolicyChoice
 from netfold_controller.simulator.scenario import MemorySize, Scenario
-from netfold_controller.simulator.study import Study
+from netfold_controller.simulator.study import PolicyResult, Study
 from netfold_controller.simulator.traces import load_trace
 
-POLICIES = ("static", "fcfs", "fair", "jct", "deadline", "shared", "unlimited")
+POLICIES = ("static", "fcfs", "fair", "jct", "edf", "deadline", "shared", "unlimited")
+# Only these read a job's declared length, so only they are also run with a wrong one.
+POLICIES_WITH_LENGTHS = ("edf", "deadline")
+LENGTH_ERROR = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,9 @@ class TraceScores:
     jobs: int
     slots: int
     policies: dict[str, PolicyScore]
+    ring_avoidable_misses: int
+    static_shares: int
+    with_wrong_lengths: dict[str, PolicyScore]  # empty if the case has wrong lengths of its own
 
 
 def bench_public_traces(data: Path, names: Sequence[str]) -> Iterator[TraceScores]:
@@ -55,7 +62,11 @@ def bench_public_traces(data: Path, names: Sequence[str]) -> Iterator[TraceScore
 
 def _cases(data: Path) -> dict[str, _TraceCase]:
     itp, cases = data / "itp-traces", {}
-    for number in ("03", "04", "01", "02", "05", "08"):
+    for gpus, gbps, number in product((1, 8), (25, 100), ("02", "03", "04")):
+        name = f"itp-{number}{'-8gpus' if gpus == 8 else ''}{'-100g' if gbps == 100 else ''}"
+        scenario = Scenario(link_bps=gbps * 1e9, gpus_per_host=gpus)
+        cases[name] = _TraceCase(itp / f"cluster{number}.csv", scenario)
+    for number in ("01", "05", "08"):
         cases[f"itp-{number}"] = _TraceCase(itp / f"cluster{number}.csv")
     cases["itp-195job"] = _TraceCase(itp / "195job.csv")
     for path in sorted(data.glob("philly-traces/*.trace")):
@@ -72,8 +83,26 @@ def _cases(data: Path) -> dict[str, _TraceCase]:
 def _score(name: str, case: _TraceCase) -> TraceScores:
     study = Study(load_trace(case.path), case.scenario)
     capacity, ring = study.capacity(MemorySize.parse(case.memory)), study.ring_metrics
-    scores = {}
-    for policy in POLICIES:
-        metrics = study.simulate(PolicyChoice(name=policy), capacity).metrics
-        scores[policy] = PolicyScore(metrics.avoidable_misses, metrics.mean_jct_s / ring.mean_jct_s)
-    return TraceScores(name, ring.jobs, max(capacity.values()), scores)
+
+    def run(study: Study, policies: Sequence[str]) -> dict[str, PolicyResult]:
+        return {policy: study.simulate(PolicyChoice(name=policy), capacity) for policy in policies}
+
+    def scores(results: dict[str, PolicyResult]) -> dict[str, PolicyScore]:
+        return {
+            policy: PolicyScore(r.metrics.avoidable_misses, r.metrics.mean_jct_s / ring.mean_jct_s)
+            for policy, r in results.items()
+        }
+
+    exact, wrong = run(study, POLICIES), {}
+    if not case.scenario.length_error:
+        scenario = replace(case.scenario, length_error=LENGTH_ERROR)
+        wrong = run(Study(study.trace, scenario), POLICIES_WITH_LENGTHS)
+    return TraceScores(
+        case=name,
+        jobs=ring.jobs,
+        slots=max(capacity.values()),
+        policies=scores(exact),
+        ring_avoidable_misses=ring.avoidable_misses,
+        static_shares=exact["static"].choice.parameters["shares"],
+        with_wrong_lengths=scores(wrong),
+    )
