@@ -137,6 +137,8 @@ def slots_for_step_time(profile: Profile, step_s: float) -> int | None:
     allowed_s = step_s - profile.compute_s
     if profile.tail_share:
         allowed_s = min(allowed_s, (allowed_s - profile.overlap_s) / profile.tail_share)
+    if allowed_s <= 0:  # The tail is so short that rounding has lost it.
+        return most
     needed_bps = 8 * profile.step_bytes / allowed_s
     _, ring_bps = path_rates_bps(profile, 0)
     return min(most, math.ceil((needed_bps - ring_bps) / _gain_bps_a_slot(profile)))

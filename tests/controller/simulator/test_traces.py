@@ -202,3 +202,14 @@ def test_a_trace_past_the_limit_is_refused_unread(tmp_path):
 def test_a_newer_history_is_refused(load):
     with pytest.raises(InputError, match="2 is newer"):
         load(json.dumps({"version": 2, "jobs": []}))
+
+
+def test_a_history_carries_a_jobs_overlap_and_an_older_one_has_none(tmp_path):
+    old = {"id": "1", "arrived_at": 0, "started_at": 0, "ended_at": 9, "workers": 4, "compute_s": 1}
+    new = old | {"id": "2", "overlap_s": 2, "tail_share": 0.25}
+    (tmp_path / "history.json").write_text(json.dumps({"version": 1, "jobs": [old, new]}))
+    rows = ["id,arrived_at,duration,workers,overlap_s,tail_share", "1,0,9,4,,", "2,0,9,4,2,0.25"]
+    (tmp_path / "history.csv").write_text("\n".join(rows))
+    for name in ("history.json", "history.csv"):
+        jobs = load_trace(tmp_path / name).jobs
+        assert [(job.overlap_s, job.tail_share) for job in jobs] == [(0, 1), (2, 0.25)]

@@ -17,6 +17,8 @@ class _Step:
     paired_bytes: float = 0
     allreduce_s: float = 0
     compute_s: float = 0
+    overlap_s: float = 0
+    tail_bytes: float = 0
 
 
 class StepMeter:
@@ -25,6 +27,9 @@ class StepMeter:
     A step's bytes are those that a lease would speed up: its all-reduces, and each reduce-scatter
     and all-gather that run side by side, which together are one all-reduce. The time of any other
     collective does not depend on the lease, so it counts as compute.
+
+    The time from one start to the next, while the earlier sum is pending, is overlapped compute.
+    A sum that ends before another starts is the tail, which no compute hides.
 
     Until the caller marks a step, each collective that sums ends one.
     """
@@ -36,20 +41,30 @@ class StepMeter:
         self.marked_steps = 0
         self._steps = self._pending = 0
         self._step_began_s = self._turn_began_s = self._used_s = now_s
+        self._started_s = now_s
+        self._gaps_s: deque[float] = deque()  # from each pending collective's start to the next
         self._has_worked = False
 
     def start(self, now_s: float) -> None:
         with self._lock:
-            if not self._pending:
+            if self._pending:
+                self._gaps_s.append(now_s - self._started_s)
+            else:
                 self._turn_began_s = now_s
+            self._started_s = now_s
             self._pending += 1
 
     def finish(self, operand: Operand, now_s: float) -> None:
         share = 1 if operand.is_all_reduce else operand.paired_share
         paired_bytes = operand.paired_share * operand.size_bytes / 2
+        size_bytes = operand.size_bytes if operand.is_all_reduce else paired_bytes
         with self._lock:
             step = self._step
-            step.size_bytes += operand.size_bytes if operand.is_all_reduce else paired_bytes
+            step.size_bytes += size_bytes
+            if self._gaps_s:
+                step.overlap_s += share * self._gaps_s.popleft()
+            else:
+                step.tail_bytes += size_bytes
             step.paired_bytes += paired_bytes
             step.allreduce_s += share * (now_s - self._turn_began_s)
             self._pending -= 1
@@ -90,4 +105,6 @@ class StepMeter:
                 compute_s=statistics.median(step.compute_s for step in recent),
                 rate_bps=8 * size_bytes / max(allreduce_s, 1e-9),
                 paired_share=sum(step.paired_bytes for step in recent) / (size_bytes or 1),
+                overlap_s=statistics.median(min(s.overlap_s, s.allreduce_s) for s in recent),
+                tail_share=sum(s.tail_bytes for s in recent) / size_bytes if size_bytes else 1,
             )
