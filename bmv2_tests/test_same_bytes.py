@@ -20,7 +20,7 @@ def random_frame(rng, lease, sender, current_seq):
         return unusual if rng.random() < 0.03 else normal
 
     is_parent = sender is lease.regions[0].parent
-    kind = rarely(rng.randrange(8), 3 if is_parent else rarely(2, 1))
+    kind = rarely(rng.randrange(10), 3 if is_parent else rarely(2, 1))
     cells = rarely(rng.randrange(34), rarely(0, lease.cells))
     slot = rarely(rng.randrange(2**16), rarely(lease.slots, rng.randrange(2) * lease.span))
     header = {
@@ -73,5 +73,5 @@ def test_both_switches_emit_the_same_bytes(sockets_folder):
             emitted += len(answers)
         outcomes = embedded.call(embedded.connection.outcomes())
         assert outcomes == bmv2.call(bmv2.connection.outcomes())
-    assert set(+Counter(outcomes)) == set(OUTCOMES)
+    assert set(+Counter(outcomes)) == set(OUTCOMES) - {"busy"}  # test_sharing.py has that one
     assert emitted > PACKETS / 2

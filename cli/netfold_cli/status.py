@@ -1,6 +1,6 @@
 """`netfold status`: who holds which slots, and why."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -50,9 +50,10 @@ def status(
         print("\nNo job is running.")
         return
     regions: dict[str, list[str]] = {}
-    for lease in report["leases"]:
+    for lease in report["leases"] + report.get("loans", []):  # An earlier controller has no loans.
         last = lease["base"] + lease["slots"] - 1
         regions.setdefault(lease["group"], []).append(f"{lease['switch']}:{lease['base']}-{last}")
+    jobs = {group["id"]: group["job"] for group in report["groups"]}
     print()
     print_table(
         ["job", ">ranks", ">members", ">slots", "where", ">a step", ">predicted", "why"],
@@ -61,7 +62,7 @@ def status(
                 group["job"],
                 group["ranks"],
                 group["members"],
-                group["slots"],
+                _slots(group, jobs),
                 " ".join(regions.get(group["id"], ["ring"])),
                 format_size(group["progress"]["step_bytes"]),
                 format_duration(step_s) if (step_s := group["predicted_step_s"]) else "",
@@ -70,3 +71,9 @@ def status(
             for group in report["groups"]
         ),
     )
+
+
+def _slots(group: dict[str, Any], jobs: dict[str, str]) -> str:
+    if not (borrowed := group.get("borrowed_slots")):
+        return str(group["slots"])
+    return f"{borrowed} from {jobs.get(group['borrows_from'], 'another tenant')}"

@@ -84,7 +84,7 @@ def _render(view: dict[str, Any]) -> "RenderableType":
     table.add_column("deadline, or why it waits")
     for job, key in zip(jobs, keys, strict=True):
         cells = [job[name] for name in ("id", "name", "tenant", "state", "workers")]
-        cells += [job["slots"] or "", job["path"] or ""]
+        cells += [_slots(job), job["path"] or ""]
         cells += [format_rate(job["rate_bps"]) if job["rate_bps"] else ""]
         cells += [
             time_in_state(job, view["now_at"]),
@@ -94,6 +94,12 @@ def _render(view: dict[str, Any]) -> "RenderableType":
         texts[1].stylize(colours[key] if job["slots"] else "")
         table.add_row(*texts)
     return Group(*lines, Text(), table)
+
+
+def _slots(job: dict[str, Any]) -> str:
+    """An earlier controller does not say what is borrowed."""
+    parts = {"": job["slots"], " borrowed": job.get("borrowed_slots")}
+    return " + ".join(f"{slots}{how}" for how, slots in parts.items() if slots)
 
 
 def _deadline(job: dict[str, Any], now_at: float) -> str:

@@ -6,6 +6,7 @@ Run it as a module. It prints one line of JSON when it ends.
 import hashlib
 import json
 import os
+import random
 import signal
 import sys
 import time
@@ -25,13 +26,17 @@ _PERIOD = 4099  # The input repeats after this many elements. A prime makes near
 
 @dataclass(frozen=True)
 class SyntheticJob:
-    """A job whose every step sleeps for `compute_s` and then sums `size_bytes` of float32."""
+    """A job whose every step sleeps for `compute_s` and then sums `size_bytes` of float32.
+
+    Each step's sleep is longer or shorter at random by up to the fraction `jitter`.
+    """
 
     size_bytes: int
     steps: int
     compute_s: float = 0
     seed: int = 0
     timeout_s: float = 60
+    jitter: float = 0
 
     def command(self, rendezvous_folder: Path) -> list[str]:
         """Returns the command for one rank. It needs RANK and WORLD_SIZE in its environment."""
@@ -43,7 +48,7 @@ def _pattern(seed: int, rank: int) -> NDArray[np.float32]:
 
 
 def run_steps(load: SyntheticJob, group: netfold.Group) -> dict[str, object]:
-    """Runs one rank's steps, and returns its median step time, its sum's digest and its counters.
+    """Runs one rank's steps, and returns its times, its sum's digest and its counters.
 
     Raises NetfoldError if a sum is outside the error bound, or differs by a bit from the first.
     """
@@ -55,7 +60,8 @@ def run_steps(load: SyntheticJob, group: netfold.Group) -> dict[str, object]:
     relative_bound = numbers.error_bound(group.size) + group.size * 2.0**-22
     bound = relative_bound * np.abs(patterns).max()
 
-    array, steps_s = np.empty_like(own), []
+    array, steps_s, summing_s = np.empty_like(own), [], 0.0
+    dice = random.Random(load.seed)  # Every rank draws the same.
     first_sums: dict[int, NDArray[np.float32]] = {}
     for step in range(load.steps):
         start_s = time.monotonic()
@@ -67,8 +73,11 @@ def run_steps(load: SyntheticJob, group: netfold.Group) -> dict[str, object]:
             power = rounding = step % 2
         scale = np.float32(2.0**power)
         np.multiply(own, scale, out=array)
-        time.sleep(max(0, start_s + load.compute_s - time.monotonic()))
+        compute_s = load.compute_s * (1 + dice.uniform(-load.jitter, load.jitter))
+        time.sleep(max(0, start_s + compute_s - time.monotonic()))
+        summing_from_s = time.monotonic()
         group.all_reduce(array)
+        summing_s += time.monotonic() - summing_from_s
         array /= scale
         if rounding not in first_sums and np.abs(array - exact).max() <= bound:
             first_sums[rounding] = array.copy()
@@ -78,6 +87,7 @@ def run_steps(load: SyntheticJob, group: netfold.Group) -> dict[str, object]:
     return {
         "steps": len(steps_s),
         "step_s": float(np.median(steps_s[len(steps_s) // 2 :])) if steps_s else None,
+        "allreduce_s": summing_s / len(steps_s) if steps_s else None,
         "digest": hashlib.sha256(first_sums[0].tobytes() if first_sums else b"").hexdigest()[:16],
         **asdict(group.stats()),
     }

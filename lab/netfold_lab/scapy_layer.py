@@ -18,8 +18,17 @@ from netfold.collective.wire import CELL_BYTES, HEADER_BYTES
 __all__ = ["FLAGS", "KINDS", "Netfold"]
 
 WIRE_VERSION = 0xF1
-KINDS = {1: "contribution", 2: "probe", 3: "result", 4: "waiting", 5: "refusal", 6: "echo"}
-FLAGS = {"nonfinite": 1, "unchained": 2, "selective": 4, "asks": 8}
+KINDS = {
+    1: "contribution",
+    2: "probe",
+    3: "result",
+    4: "waiting",
+    5: "refusal",
+    6: "echo",
+    7: "busy",
+    8: "release",
+}
+FLAGS = {"nonfinite": 1, "unchained": 2, "selective": 4, "asks": 8, "shared": 16}
 _CHECKSUM_OFFSET = 10
 
 

@@ -15,6 +15,8 @@ enum bit<8> Outcome {
     DAMAGED      = 12,
     MALFORMED    = 13,
     FOREIGN      = 14,  // an answer that is not from this switch's parent, or a request that is
-    NO_ROUTE     = 15
+    NO_ROUTE     = 15,
+    BUSY         = 16,  // a borrower's request, while another lease holds the region
+    RELEASED     = 17
 }
-const bit<32> OUTCOMES = 16;
+const bit<32> OUTCOMES = 18;

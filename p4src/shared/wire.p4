@@ -23,9 +23,12 @@ const bit<8> KIND_RESULT       = 3;  // the sum of every rank's contribution
 const bit<8> KIND_WAITING      = 4;  // already counted; `check` holds the ranks seen so far
 const bit<8> KIND_REFUSAL      = 5;  // no such lease, or a slot outside its region
 const bit<8> KIND_ECHO         = 6;  // the answer to a probe
+const bit<8> KIND_BUSY         = 7;  // another lease holds the region that this one borrows
+const bit<8> KIND_RELEASE      = 8;  // rank to switch: this rank needs the region no longer
 
 const bit<8> FLAG_SELECTIVE = 4;  // the sum goes only to the members that ask
 const bit<8> FLAG_ASKS      = 8;
+const bit<8> FLAG_SHARED    = 16;  // set by the switch: release the region after use
 
 const bit<16> IPV4_BYTES    = 20;
 const bit<16> UDP_BYTES     = 8;

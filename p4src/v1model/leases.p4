@@ -9,6 +9,7 @@ control Leases(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
                  multicast_t results) {
         meta.admitted = meta.is_request && hdr.netfold.slot < starts && hdr.netfold.cells <= cells;
         meta.outcome = meta.is_request ? Outcome.OUT_OF_RANGE : Outcome.FOREIGN;  // unless admitted
+        meta.region = base;
         meta.slot = base + (index_t) hdr.netfold.slot;
         meta.own_bit = own_bit;
         meta.all_ranks = all_ranks;
@@ -40,7 +41,8 @@ control Leases(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
     }
 
     apply {
-        meta.is_request = hdr.netfold.kind == KIND_CONTRIBUTION || hdr.netfold.kind == KIND_PROBE;
+        meta.is_request = hdr.netfold.kind == KIND_CONTRIBUTION || hdr.netfold.kind == KIND_PROBE
+                          || (SHARING == 1 && hdr.netfold.kind == KIND_RELEASE);
         members.apply();
     }
 }

@@ -14,6 +14,7 @@
 #include "replies.p4"
 #include "results.p4"
 #include "askers.p4"
+#include "sharing.p4"
 #ifdef NARROW
 #include "narrow_slots.p4"
 #else
@@ -24,6 +25,7 @@ control NetfoldIngress(inout headers_t hdr, inout metadata_t meta,
                        inout standard_metadata_t std_meta) {
     Forwarder() forwarder;
     Leases() leases;
+    Sharing() sharing;
     Slots() slots;
     Askers() askers;
     Replies() replies;
@@ -45,11 +47,17 @@ control NetfoldIngress(inout headers_t hdr, inout metadata_t meta,
                 leases.apply(hdr, meta, std_meta);
             }
 
+            if (SHARING == 1 && meta.admitted) {
+                sharing.apply(hdr, meta, std_meta);
+            }
+
             // Once the slot has been applied, the flags are those of all its members.
             bit<8> own_flags = hdr.netfold.flags;
             if (meta.admitted) {
                 if (hdr.netfold.kind == KIND_PROBE) {
                     meta.outcome = Outcome.ECHOED;
+                } else if (hdr.netfold.kind == KIND_RELEASE) {
+                    meta.outcome = Outcome.RELEASED;
                 } else {
                     slots.apply(hdr, meta);
                 }
@@ -59,7 +67,8 @@ control NetfoldIngress(inout headers_t hdr, inout metadata_t meta,
             }
             replies.apply(hdr, meta, std_meta);
             if (meta.outcome == Outcome.COMPLETED || meta.outcome == Outcome.RESENT
-                    || meta.outcome == Outcome.ECHOED) {
+                    || meta.outcome == Outcome.ECHOED
+                    || (meta.outcome == Outcome.RELEASED && !meta.still_holds)) {
                 parents.apply(hdr, meta, std_meta);
             }
         }
@@ -88,6 +97,6 @@ control NetfoldEgress(inout headers_t hdr, inout metadata_t meta,
 
 // The controller reads the program's limits from here, through the P4Info.
 @netfold[slots=SLOTS, cells_per_slot=CELLS_PER_SLOT, max_cells=MAX_CELLS, max_ranks=MAX_RANKS,
-         max_members=MAX_MEMBERS, selective=SELECTIVE]
+         max_members=MAX_MEMBERS, selective=SELECTIVE, sharing=SHARING]
 V1Switch(NetfoldParser(), VerifyChecksums(), NetfoldIngress(), NetfoldEgress(),
          UpdateChecksums(), NetfoldDeparser()) main;

@@ -1,5 +1,6 @@
 // In a tree, only the root makes results. Any other switch acts as one more member of its parent:
-// it sends a complete slot up instead of down, and sends it again for each duplicate.
+// it sends a complete slot up instead of down, and sends it again for each duplicate. It passes a
+// release on when its last member has sent one.
 
 control Parents(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std_meta) {
     direct_counter(CounterType.packets_and_bytes) traffic;
@@ -9,7 +10,8 @@ control Parents(inout headers_t hdr, inout metadata_t meta, inout standard_metad
         hdr.ethernet.destination = mac;
         hdr.ipv4.destination = address;
         hdr.udp.destination = udp_port;
-        hdr.netfold.kind = meta.outcome == Outcome.ECHOED ? KIND_PROBE : KIND_CONTRIBUTION;
+        hdr.netfold.kind = meta.outcome == Outcome.ECHOED ? KIND_PROBE
+                         : (meta.outcome == Outcome.RELEASED ? KIND_RELEASE : KIND_CONTRIBUTION);
         hdr.netfold.rank = rank;
         hdr.netfold.secret = secret;
         std_meta.egress_spec = port;

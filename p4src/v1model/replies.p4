@@ -43,6 +43,12 @@ control Replies(inout headers_t hdr, inout metadata_t meta, inout standard_metad
         } else if (meta.outcome == Outcome.WAITING) {
             reply(KIND_WAITING);
             TRUNCATE_PAYLOAD();
+        } else if (meta.outcome == Outcome.BUSY) {
+            reply(KIND_BUSY);
+            TRUNCATE_PAYLOAD();
+        } else if (meta.outcome == Outcome.RELEASED) {
+            reply(KIND_RELEASE);
+            mark_to_drop(std_meta);  // unless parents.p4 sends it up
         } else if (meta.outcome == Outcome.NO_LEASE || meta.outcome == Outcome.OUT_OF_RANGE) {
             reply(KIND_REFUSAL);
             TRUNCATE_PAYLOAD();

@@ -1,7 +1,7 @@
 // The aggregation itself. A slot is tagged with the packet that first filled it:
 //
 //   against the tag                          the switch
-//   another lease, or a newer seq            overwrites the slot
+//   another lease or turn, or a newer seq    overwrites the slot
 //   the same, rank not yet counted           adds; the last rank completes the sum
 //   the same, rank counted, slot complete    sends the sum again
 //   the same, rank counted, slot incomplete  answers with the ranks seen so far
@@ -33,6 +33,7 @@
 
 control Slots(inout headers_t hdr, inout metadata_t meta) {
     register<lease_t>(SLOTS)    leases;
+    register<turn_t>(SLOTS)     turns;
     register<seq_t>(SLOTS)      seqs;
     register<bit<8>>(SLOTS)     lengths;
     register<ranks_t>(SLOTS)    ranks;
@@ -47,6 +48,7 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
 
     index_t    slot;  // that of the cell in hand
     lease_t    lease;
+    turn_t     turn;
     seq_t      seq;
     bit<8>     length;
     ranks_t    seen;
@@ -59,6 +61,7 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
     action read_slot() {
         slot = meta.slot;
         leases.read(lease, meta.slot);
+        turns.read(turn, meta.slot);
         seqs.read(seq, meta.slot);
         lengths.read(length, meta.slot);
         ranks.read(seen, meta.slot);
@@ -73,6 +76,7 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
 
     action claim_slot() {
         leases.write(meta.slot, hdr.netfold.lease);
+        turns.write(meta.slot, meta.turn);
         seqs.write(meta.slot, hdr.netfold.seq);
         seen = 0;
         meta.claimed = true;
@@ -127,7 +131,7 @@ control Slots(inout headers_t hdr, inout metadata_t meta) {
                 && (hdr.netfold.cells == 0 || length == 0)) {
             growth.apply();
         }
-        if (hdr.netfold.lease != lease || hdr.netfold.seq > seq) {
+        if (hdr.netfold.lease != lease || meta.turn != turn || hdr.netfold.seq > seq) {
             claim_slot();
             count_rank();
             stores = true;

@@ -49,12 +49,12 @@ class SwitchPipeline:
             library.pipeline_set_group(self.handle, group_id, packed, len(replicas))
             self._groups[group_id] = packed
 
-    def inject(self, port: int, frame: bytes) -> list[tuple[int, bytes]]:
+    def inject(self, port: int, frame: bytes, now_s: float = 0) -> list[tuple[int, bytes]]:
         """Processes one frame without sockets, and returns each port and frame that leaves."""
         if self._output is None:
             self._output = ctypes.create_string_buffer(_OUTPUT_BYTES)
         end = library.pipeline_inject(
-            self.handle, frame, len(frame), port, self._output, _OUTPUT_BYTES
+            self.handle, frame, len(frame), port, round(now_s * 1e6), self._output, _OUTPUT_BYTES
         )
         records, offset, frames = ctypes.string_at(self._output, end), 0, []
         while offset < end:

@@ -44,6 +44,7 @@ def datagram_port(number: int, address: tuple[str, int], offload: bool = True) -
     """
     port = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     port.bind(address)
+    port.setsockopt(socket.IPPROTO_IP, socket.IP_RECVTOS, 1)
     _enlarge_buffers(port)
     if offload:
         with suppress(OSError):  # A kernel older than 5.0 has no UDP offload.

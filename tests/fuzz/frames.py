@@ -31,7 +31,9 @@ def inject(pipeline, port, frame):
     memory, end, output = _guarded_buffer()
     memory[_BUFFER_BYTES - len(frame) : _BUFFER_BYTES] = frame
     start = end - len(frame)
-    return library.pipeline_inject(pipeline.handle, start, len(frame), port, output, _OUTPUT_BYTES)
+    return library.pipeline_inject(
+        pipeline.handle, start, len(frame), port, 0, output, _OUTPUT_BYTES
+    )
 
 
 @cache

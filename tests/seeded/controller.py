@@ -1,17 +1,31 @@
 """The real memory manager, store and reconcilers. Each write to a switch is an event of its own."""
 
 import random
+from dataclasses import replace
 
 from finsy.proto import p4r
 
 from netfold_controller.memory.manager import MemoryManager
 from netfold_controller.memory.policies import Budget
+from netfold_controller.memory.policies.policy import why_cannot_borrow
 from netfold_controller.memory.replies import reply_to
 from netfold_controller.store import Store
 from netfold_controller.switches.reconciler import Reconciler
 
 _EPOCH_AT = 1.8e9
 _WRITE_S = 2e-5
+
+
+def _lent(decision, groups, dice):
+    """Makes most groups that can borrow from one of them do so."""
+    slots, borrows = dict(decision.slots), {}
+    owners = [group for group in groups if slots[group.id]]
+    owner = max(owners, key=lambda g: (len(g.switches), dice.random()), default=None)
+    for group in groups if owner else ():
+        can_borrow = group is not owner and not why_cannot_borrow(group, owner, slots[owner.id])
+        if can_borrow and dice.random() < 0.9:
+            slots[group.id], borrows[group.id] = 0, owner.id
+    return replace(decision, slots=slots, borrows=borrows)
 
 
 class Controller:
@@ -69,7 +83,10 @@ class Controller:
         for group in dice.sample(snapshot.groups, len(snapshot.groups)):
             kept = group.slots if only_newcomers or dice.random() < 0.3 else 0
             budget.raise_to(group, kept or dice.randint(0 if group.slots else 4, 24), "dice")
-        self.manager.adopt(budget.decision(), snapshot)
+        decision = budget.decision()
+        if self._world.lends:
+            decision = _lent(decision, snapshot.groups, dice)
+        self.manager.adopt(decision, snapshot)
         self._settle()
 
     def _settle(self):

@@ -51,7 +51,6 @@ class Job:
         sizes = {
             "segment_bytes": numbers.block_bytes * dice.choice([3, 50]),
             "chunk_bytes": numbers.block_bytes * dice.choice([1, 2, 50]),
-            "min_split_bytes": 1024,
         }
         layout = Layout.by_host(hosts) if dice.random() < 0.8 else Layout.flat(self.size)
         self.config = GroupConfig(layout, dice.getrandbits(64), 60, numbers, **sizes)
@@ -78,9 +77,12 @@ class Job:
         self._distributor = LeaseDistributor(self.ranks[0].machine.paths)
         addresses = (self.ranks[leader].address for leader in layout.leaders)
         members = tuple(RankAddress(IPv4Address(host), port) for host, port in addresses)
-        self._beat = Heartbeat(job=f"job{number}", members=members, block_bytes=numbers.block_bytes)
+        self._beat = Heartbeat(
+            job=f"job{number}", members=members, block_bytes=numbers.block_bytes, can_borrow=True
+        )
+        self._advice = self._draw_advice()
 
-        start_s = dice.random() * 0.05 * (number - 1)
+        start_s = dice.random() * (0.002 if world.lends else 0.05) * (number - 1)
         world.clock.at(start_s, self._heartbeat)
         for rank in self.ranks:
             world.clock.at(start_s + 0.03 + dice.random() * 0.005, rank.run, rank.start)
@@ -88,6 +90,21 @@ class Job:
     @property
     def finished(self):
         return all(rank.done == len(self.cases) for rank in self.ranks)
+
+    def _draw_advice(self):
+        """Half of all jobs are told of rates that have nothing to do with their network's."""
+        dice = self.world.dice
+        if dice.random() < 0.5:
+            return {"ring_alone_bps": 0, "ring_share": 0}
+        return {
+            "ring_share": 0.5,
+            "switch_bps": dice.choice([1e5, 1e6, 3e6]),
+            "ring_alone_bps": dice.choice([1e6, 5e6]),
+            "round_trip_s": dice.choice([1e-6, 1e-4]),
+        }
+
+    def readvise(self):
+        self._advice = self._draw_advice()
 
     def _heartbeat(self):
         leader, controller = self.ranks[0], self.world.controller
@@ -99,6 +116,8 @@ class Job:
                 self._beat, holding=self._distributor.holding, spent=self._distributor.spent
             )
             reply = controller.heartbeat(beat.job, beat)
+            if reply and reply.lease:
+                reply = replace(reply, lease=replace(reply.lease, **self._advice))
             if reply:
                 leader.run(self._distributor.apply_reply, reply)
             else:

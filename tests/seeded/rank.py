@@ -8,6 +8,7 @@ from ipaddress import IPv4Address
 from netfold.collective.codec.calls import Calls
 from netfold.collective.native import library
 from netfold.collective.protocol.rank import Collective, RankStateMachine
+from netfold.collective.protocol.ring import RingState
 from netfold.collective.protocol.stream import StreamState
 from tests.seeded.device import Device
 from tests.seeded.switch import ViolationError
@@ -71,6 +72,8 @@ class Rank:
         if machine.failure:
             raise ViolationError(f"rank {self.number} raised: {machine.failure}")
         if machine.paths.session:
+            self.seen["borrowed"] |= machine.paths.session.stream.offer.borrowed
+            self.seen["both paths"] |= machine.ring.status.state == RingState.SUMMING
             self._job.faults.update(machine.paths.session.faults)
         self._job.faults.update(machine.paths.path_log.warnings)
         while machine.mailbox.outgoing:

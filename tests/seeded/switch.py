@@ -2,13 +2,14 @@
 
 import ctypes
 import math
+from collections import Counter, defaultdict
 from functools import cache
 
 import finsy
 from finsy.p4entity import decode_entity
 from finsy.proto import p4r
 
-from netfold_controller.switches import entries, leases
+from netfold_controller.switches import entries, leases, sharing
 from netfold_controller.switches.program import Program
 from netfold_controller.switches.reconciler import tables_of
 from netfold_switch.compiler.program import JitProgram
@@ -27,7 +28,8 @@ class ViolationError(AssertionError):
 class InProcessSwitch:
     """Runs `json_text` under the P4Info of `program`, so that a test can plant a fault in the JSON.
 
-    A write that lets two leases reach one slot raises ViolationError.
+    A write that lets two leases reach one slot raises ViolationError, unless they are an owner and
+    its borrowers.
     """
 
     def __init__(self, json_text, program):
@@ -58,13 +60,22 @@ class InProcessSwitch:
             self._check_isolation()
 
     def _check_isolation(self):
-        owners = {}
+        roles = {
+            dict(entry.match)["lease"]: entry.action
+            for entry in self._installed
+            if isinstance(entry, entries.TableEntry) and entry.table == sharing.TABLE
+        }
+        users = defaultdict(set)
         for entry in filter(_admits_a_member, self._installed):
             lease, region = dict(entry.match)["lease"], dict(entry.arguments)
             span = math.ceil(region["cells"] / self._program.limits.cells_per_slot)
             for slot in range(region["base"], region["base"] + region["starts"] + span - 1):
-                if owners.setdefault(slot, lease) != lease:
-                    raise ViolationError(f"two leases can reach slot {slot}")
+                users[slot].add((lease, region["base"]))
+        for slot, reaching in users.items():
+            their_roles = Counter(roles.get(lease) for lease, _ in reaching)
+            is_shared = not their_roles[None] and their_roles["own"] <= 1
+            if len(reaching) > 1 and not (is_shared and len({base for _, base in reaching}) == 1):
+                raise ViolationError(f"two leases can reach slot {slot}")
 
     def read(self):
         queries = entries.queries(tables_of(self._program.limits), self._program.table_names)
@@ -74,9 +85,9 @@ class InProcessSwitch:
             for entity in self._entities.read(query.encode(self._schema))
         ]
 
-    def process(self, source, destination, payload):
+    def process(self, source, destination, payload, now_s=0):
         """Returns the destination and the payload of each datagram that leaves."""
-        outputs = self.pipeline.inject(1, udp_frame(source, destination, payload))
+        outputs = self.pipeline.inject(1, udp_frame(source, destination, payload), now_s)
         return [parse_udp_frame(frame) for _, frame in outputs]
 
 

@@ -21,8 +21,8 @@ def test_no_schedule_gives_a_wrong_sum_or_hangs():
     totals = run_schedules(SEEDS)
     met = "reallocate pause_rank kill_switch kill_controller lose_store forget_slots"
     met += " switch_bytes ring_bytes retransmits fallbacks bad_packets failed_checks"
-    met += " chained shortcuts reordered landed"
-    assert {*met.split(), SILENT, DAMAGED, SUM_LOST} <= totals.keys()
+    met += " chained shortcuts reordered landed borrowed turned_away readvise"
+    assert {*met.split(), SILENT, DAMAGED, SUM_LOST, "both paths"} <= totals.keys()
     assert all(totals[f"{collective} on a switch"] for collective in SHARDED)
     assert all(totals[f"a follower's {n}"] for n in ("switch_bytes", "ring_bytes", "fallbacks"))
 

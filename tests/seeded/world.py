@@ -72,12 +72,13 @@ class World:
             dice.random() < 0.9,
         )
         self.switches = {name: self._attach(name, program) for name in self.network.switches}
+        self.lends = dice.random() < 0.4  # Its jobs then crowd into one region where they can.
         self.controller = Controller(self)
         addresses = [host.address for host in _HOSTS.values()]
         addresses = dice.sample(addresses, dice.choice([2, 3, 8, 8]))
         self.jobs = [
             Job(self, number, dice.choices(addresses, k=dice.choice([2, 3, 3, 4, 5, 8])))
-            for number in range(1, 1 + dice.choice([1, 1, 2, 3]))
+            for number in range(1, 1 + dice.choice([2, 3] if self.lends else [1, 1, 2, 3]))
         ]
         self.mishaps = Counter()
 
@@ -89,7 +90,9 @@ class World:
         address = int(config.address), config.udp_port
 
         def receive(source, payload):
-            for target, answer in switch.process(source, address, payload) if switch.up else ():
+            if not switch.up:
+                return
+            for target, answer in switch.process(source, address, payload, self.clock.now_s):
                 self.wires.send(address, target, answer)
 
         self.wires.receivers[address] = receive
@@ -119,6 +122,7 @@ class World:
 
     def _strike(self):
         gentle = [self._reallocate, self._reallocate, self._pause_rank, self._reorder_ring]
+        gentle.append(self._readvise)
         harsh = [self._kill_switch, self._kill_controller, self._lose_store, self._forget_slots]
         mishap = self.dice.choice(gentle if self.calm else gentle + harsh)
         self.mishaps[mishap.__name__[1:]] += 1
@@ -126,6 +130,9 @@ class World:
 
     def _reallocate(self):
         self.controller.reallocate()
+
+    def _readvise(self):
+        self.dice.choice(self.jobs).readvise()
 
     def _reorder_ring(self):
         job = self.dice.choice(self.jobs)

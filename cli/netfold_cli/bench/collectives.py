@@ -45,6 +45,8 @@ def _testbed(
     loss: float = 0,
     switch_loss: float = 0,
     delay: str | None = None,
+    priority: bool = True,
+    flood: bool = False,
 ) -> "Testbed":
     from netfold.topology.spec import under_a_second
     from netfold_controller.processes import exit_on_signals
@@ -62,8 +64,8 @@ def _testbed(
         raise InputError("--switch-loss needs the embedded switch; use --loss")
     if ranks_per_host >= workers:
         raise InputError(f"--ranks-per-host {ranks_per_host} needs more than {workers} --workers")
-    switch = SwitchOptions(kind, 16384, loss=switch_loss)
-    return Testbed(workers, link_bps, loss, topology, switch, ranks_per_host, delay_s)
+    switch = SwitchOptions(kind, 16384, loss=switch_loss, priority=priority)
+    return Testbed(workers, link_bps, loss, topology, switch, ranks_per_host, delay_s, flood)
 
 
 def _describe(testbed: "Testbed") -> str:
@@ -76,6 +78,10 @@ def _describe(testbed: "Testbed") -> str:
         parts.append(f"{testbed.loss:.2%} loss")
     if testbed.switch.loss:
         parts.append(f"{testbed.switch.loss:.2%} loss at the switch")
+    if not testbed.switch.priority:
+        parts.append("no priority")
+    if testbed.flooded:
+        parts.append("the switch flooded")
     if testbed.switch.kind == "bmv2":
         parts.append("BMv2")
     return ", ".join(filter(None, parts))
@@ -122,6 +128,12 @@ def allreduce(
     switch_loss: Annotated[
         float, typer.Option(min=0, max=0.5, help="The switch alone drops this share, each way.")
     ] = 0,
+    priority: Annotated[
+        bool, typer.Option(help="Shaped links send the switch's packets before the ring's.")
+    ] = True,
+    flood: Annotated[
+        bool, typer.Option("--flood", help="One more host floods the switch, as root.")
+    ] = False,
     topology: _Topology = None,
     switch: _SwitchKind = "embedded",
     contenders: Annotated[
@@ -138,7 +150,9 @@ def allreduce(
     """Time all-reduces, and check every sum."""
     from netfold_lab.benchmarks.allreduce import bench_allreduce
 
-    testbed = _testbed(workers, ranks_per_host, link, topology, switch, loss, switch_loss, delay)
+    testbed = _testbed(
+        workers, ranks_per_host, link, topology, switch, loss, switch_loss, delay, priority, flood
+    )
     sizes = sorted({*map(parse_size_bytes, size or []), *(_SWEEP if sweep else [])} or [25 * 2**20])
     if not 4 <= sizes[0] <= sizes[-1] <= 2**32:
         raise InputError("--size: a size is from 4 bytes to 4GiB")
@@ -154,7 +168,7 @@ def allreduce(
     if as_json:
         setup = {"workers": workers, "link_bps": testbed.link_bps, "loss": loss, "repeats": repeats}
         setup |= {"switch_loss": switch_loss, "ranks_per_host": ranks_per_host}
-        setup["delay_s"] = testbed.delay_s
+        setup |= {"delay_s": testbed.delay_s, "priority": priority, "flood": flood}
         print_json({**setup, "dtype": dtype, "results": [asdict(result) for result in results]})
     else:
         print(f"{_describe(testbed)}; {dtype}; median of {repeats}; every sum checked\n")

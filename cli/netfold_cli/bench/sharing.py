@@ -1,12 +1,14 @@
-"""`netfold bench idle`, `recovery`, `scale` and `model`: what it costs to share a switch."""
+"""`netfold bench idle`, `recovery`, `scale`, `model` and `time-sharing`: sharing a switch."""
 
+import statistics
+import sys
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from netfold.errors import InputError
-from netfold.units import format_duration, format_size, parse_duration_s
+from netfold.units import format_duration, format_size, parse_duration_s, parse_size_bytes
 from netfold_cli.printing import JsonFlag, print_json, print_table
 
 _Duration = Annotated[str, typer.Option(metavar="TIME", help="How long to measure.")]
@@ -113,4 +115,37 @@ def model(
     )
 
 
-COMMANDS = [idle, recovery, scale, model]
+def time_sharing(
+    size: Annotated[str, typer.Option(help="Each job's tensor.")] = "4MiB",
+    steps: Annotated[int, typer.Option(min=1)] = 24,
+    policy: Annotated[str, typer.Option(help="The policy for the three jobs.")] = "deadline",
+    as_json: JsonFlag = False,
+) -> None:
+    """Time three jobs that share one region, and an owner beside a borrower, as root."""
+    from netfold_controller.processes import exit_on_signals
+    from netfold_lab.benchmarks.time_sharing import bench_time_sharing
+
+    exit_on_signals()
+    if not 2**20 <= (size_bytes := parse_size_bytes(size)) <= 2**30:
+        raise InputError("--size: a size is from 1MiB to 1GiB")
+    results = bench_time_sharing(size_bytes, steps, policy, lambda s: print(s, file=sys.stderr))
+    if as_json:
+        print_json({"size_bytes": size_bytes, "results": [*map(asdict, results)]})
+        return
+
+    def mean_s(case: str, job: str = "") -> float:
+        times_s = (r.allreduce_s for r in results if r.case == case and job in ("", r.job))
+        return statistics.mean(times_s)
+
+    print_table(
+        ["case", "job", ">all-reduce", ">by the switch"],
+        ((r.case, r.job, format_duration(r.allreduce_s), f"{r.switch_share:.0%}") for r in results),
+    )
+    print(
+        f"\nShared, an all-reduce takes {mean_s('shared') / mean_s('ring'):.2f} of the ring's time."
+    )
+    slowed = mean_s("owner and borrower", "owner") / mean_s("owner alone") - 1
+    print(f"The borrower changes its owner's time by {slowed:+.1%}. No bit changed.")
+
+
+COMMANDS = [idle, recovery, scale, model, time_sharing]

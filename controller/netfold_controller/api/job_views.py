@@ -3,11 +3,11 @@
 from collections import defaultdict
 from typing import Any
 
-from netfold import timing
 from netfold_controller.controller import Controller
 from netfold_controller.event_log import JobIdentity
 from netfold_controller.jobs.records import Job
 from netfold_controller.memory.groups import GroupRecord
+from netfold_controller.memory.holdings import holding_of
 from netfold_controller.memory.manager import MemoryManager
 
 
@@ -58,17 +58,17 @@ def describe_traffic(
 ) -> dict[str, Any]:
     """Describes one job's groups. The path, rate and times are those of the busiest group."""
     if not groups:
-        return {"slots": 0, "path": None, "rate_bps": None, "step_s": None, "expected_end_at": None}
-    slots = {g.id: lease.slots if (lease := manager.leases.get(g.id)) else 0 for g in groups}
+        unknown = dict.fromkeys(("path", "rate_bps", "step_s", "expected_end_at"))
+        return {"slots": 0, "borrowed_slots": 0, **unknown}
+    held = {group.id: holding_of(manager, group) for group in groups}
     busiest = max(groups, key=lambda group: group.progress.step_bytes)
     progress, steps_left = busiest.progress, busiest.demand(now_at).steps_left
     step_s = None
-    if progress.step_bytes and progress.rate_bps:
-        step_s = min(1e9, progress.compute_s + 8 * progress.step_bytes / progress.rate_bps)
-    elif progress.step_bytes:
-        step_s = timing.step_time_s(busiest.profile, slots[busiest.id])
+    if progress.step_bytes:
+        step_s = min(1e9, busiest.measured_step_s or held[busiest.id].step_s(busiest))
     return {
-        "slots": sum(slots.values()),
+        "slots": sum(holding.slots for holding in held.values()),
+        "borrowed_slots": sum(holding.borrowed_slots for holding in held.values()),
         "path": busiest.path,
         "rate_bps": progress.rate_bps,
         "step_s": step_s,

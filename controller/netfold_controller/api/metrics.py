@@ -75,6 +75,7 @@ class _Metrics(Collector):
         }
         for name, key, meaning in (
             ("job_slots", "slots", "Slots that the job's groups hold."),
+            ("job_borrowed_slots", "borrowed_slots", "Slots that they use while others pause."),
             ("job_allreduce_bits_per_second", "rate_bps", "The job's rate during all-reduces."),
             ("job_step_seconds", "step_s", "The duration of the job's recent steps."),
         ):

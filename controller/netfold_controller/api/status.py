@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -12,6 +13,7 @@ import finsy
 from netfold import timing
 from netfold_controller.controller import Controller
 from netfold_controller.memory.groups import GroupRecord
+from netfold_controller.memory.holdings import holding_of
 from netfold_controller.memory.manager import MemoryManager
 from netfold_controller.switches import leases
 
@@ -21,7 +23,7 @@ _COUNTERS_TIMEOUT_S = 1.0  # A switch that is stuck must not delay the report.
 async def status(
     controller: Controller, url: str, with_counters: bool, tenant: str | None = None
 ) -> dict[str, Any]:
-    """Returns the switches, leases and groups. A tenant is shown only its own.
+    """Returns the switches, leases, loans and groups. A tenant is shown only its own.
 
     The packet counters of a switch that does not answer in time are left empty.
     """
@@ -30,22 +32,25 @@ async def status(
     reads = (_counters(controller, name) for name in names if with_counters)
     counters = dict(zip(names, await asyncio.gather(*reads), strict=False))
     groups = {id_: g for id_, g in manager.groups.items() if tenant in (None, g.owner.tenant)}
-    regions = [
-        {
-            "id": lease.id,
-            "job": manager.groups[lease.group].registration.job,
-            "tenant": groups[lease.group].owner.tenant,
-            "group": lease.group,
-            "switch": region.switch,
-            "base": region.base,
-            "slots": lease.slots,
-            "reason": _reason(manager, manager.groups[lease.group]),
-            "packets": counters.get(region.switch, ({}, {}))[1].get(lease.id),
-        }
-        for lease in manager.leases.values()
-        if lease.group in groups
-        for region in lease.regions
-    ]
+
+    def regions(borrowed: bool) -> list[dict[str, Any]]:
+        return [
+            {
+                "id": lease.id,
+                "job": groups[lease.group].registration.job,
+                "tenant": groups[lease.group].owner.tenant,
+                "group": lease.group,
+                "switch": region.switch,
+                "base": region.base,
+                "slots": lease.slots,
+                "reason": _reason(manager, groups[lease.group]),
+                "packets": counters.get(region.switch, ({}, {}))[1].get(lease.id),
+            }
+            for lease in manager.leases.values()
+            if lease.group in groups and bool(lease.loan) == borrowed
+            for region in lease.regions
+        ]
+
     choice, free = controller.policy.choice, controller.event_log.free_slots()
     return {
         "controller": {"pid": os.getpid(), "url": url},
@@ -65,8 +70,9 @@ async def status(
             }
             for name, switch in manager.network.switches.items()
         ],
-        "leases": regions,
-        "groups": [_group(manager, group) for group in groups.values()],
+        "leases": regions(borrowed=False),
+        "loans": regions(borrowed=True),
+        "groups": [_group(manager, group, groups) for group in groups.values()],
     }
 
 
@@ -91,9 +97,9 @@ def _reason(manager: MemoryManager, group: GroupRecord) -> str:
     return "it is idle, and nobody else needs its slots" if group.idle else group.reason
 
 
-def _group(manager: MemoryManager, group: GroupRecord) -> dict[str, Any]:
-    lease = manager.leases.get(group.id)
-    slots, measured = lease.slots if lease else 0, group.progress.step_bytes > 0
+def _group(manager: MemoryManager, group: GroupRecord, visible: Container[str]) -> dict[str, Any]:
+    held, measured = holding_of(manager, group), group.progress.step_bytes > 0
+    lender = held.lender
     return {
         "id": group.id,
         "job": group.registration.job,
@@ -101,10 +107,12 @@ def _group(manager: MemoryManager, group: GroupRecord) -> dict[str, Any]:
         "tenant": group.owner.tenant,
         "ranks": group.registration.ranks,
         "members": len(group.registration.members),
-        "slots": slots,
+        "slots": held.slots,
+        "borrowed_slots": held.borrowed_slots,
+        "borrows_from": lender.id if lender and lender.id in visible else None,
         "reason": _reason(manager, group),
         "needs": asdict(group.registration.needs),
         "progress": asdict(group.progress) | {"round_trip_s": group.round_trip_s},
         "full_rate_slots": timing.full_rate_slots(group.profile),
-        "predicted_step_s": timing.step_time_s(group.profile, slots) if measured else None,
+        "predicted_step_s": held.step_s(group) if measured else None,
     }

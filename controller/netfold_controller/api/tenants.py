@@ -29,7 +29,7 @@ def describe_tenant(controller: Controller, name: str) -> dict[str, Any]:
         "revoked": tenant.token_hash is None,
         "cannot_run": scheduler.tenants.why_cannot_run(name),
         "workers": sum(job.spec.workers for job in jobs),
-        "slots": sum(lease.slots for lease in leases),
+        "slots": sum(lease.own_slots for lease in leases),
         "members": max(members.values(), default=0),  # on the switch where it has most
     }
 

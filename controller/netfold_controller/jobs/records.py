@@ -24,6 +24,8 @@ class JobMeasurements(BaseModel):
     compute_s: float = 0
     link_bps: float = 0
     round_trip_s: float = 0
+    overlap_s: float = 0
+    tail_share: float = 1
 
     @classmethod
     def of(cls, group: GroupRecord) -> Self:
@@ -33,6 +35,8 @@ class JobMeasurements(BaseModel):
             compute_s=group.progress.compute_s,
             link_bps=group.profile.link_bps,
             round_trip_s=group.profile.round_trip_s,
+            overlap_s=group.progress.overlap_s,
+            tail_share=group.progress.tail_share,
         )
 
     @property

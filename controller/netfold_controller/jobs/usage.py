@@ -65,7 +65,7 @@ class UsageRecorder:
         self._counted_at = now_at
         for lease in self._manager.leases.values():
             tenant = self._manager.groups[lease.group].owner.tenant
-            self._unsaved[tenant, "slot_s"] += lease.slots * elapsed_s
+            self._unsaved[tenant, "slot_s"] += lease.own_slots * elapsed_s
         if now_at - self._saved_at > _SAVE_EVERY_S and any(self._unsaved.values()):
             with suppress(StoreError):
                 with self._store.transaction() as database:

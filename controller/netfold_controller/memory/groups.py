@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from netfold import timing
 from netfold.collective.control.messages import Progress, Registration
+from netfold.collective.protocol.balance import MIN_RING_SHARE
 from netfold.timing import Profile
 from netfold_controller.memory.policies import Demand
 from netfold_controller.memory.trees import Tree
@@ -14,11 +15,11 @@ _MAX_WINDOW = 512  # in packets of the default length. A longer window only leng
 ASSUMED_ROUND_TRIP_S = 250e-6
 _IDLE_S = 5.0
 _IDLE_STEPS = 4
-# Near the link's rate, the measured round trip is mostly our own queue, and a ring only adds to it.
-_MIN_RING_SHARE = 0.2
 _PACING_SLACK = 1.15  # a paced ring cannot otherwise make up for its pauses
+# Below this share of the full rate, a lease saves less than it costs to run two paths.
+_MIN_USEFUL_SHARE = 1 / 16
 _MAX_STEP_FRACTION = 0.99  # no more of a step counts as done until the group says that it is
-_SPLIT_STEP = 0.03  # a change of share that is worth a new session
+_SPLIT_STEP = 0.03  # a change of share that is worth telling the group at once
 
 
 def max_window(block_bytes: int) -> int:
@@ -47,6 +48,7 @@ class GroupRecord:
     round_trip_s: float | None = None
     holding: int = 0
     slots: int = 0  # what the policy's last valid decision gave it
+    borrows_from: str | None = None  # the group whose region that decision lent it instead
     reason: str = ""
     path: str | None = None  # the path of its latest sums: switch, ring or switch+ring
     _split: tuple[int, float, float] = (0, 0, 0)
@@ -61,6 +63,9 @@ class GroupRecord:
         self.progress, self.heard_at = progress, now_at
         self.round_trip_s = progress.round_trip_s or self.round_trip_s
 
+    def refuse(self, reason: str) -> None:
+        self.slots, self.borrows_from, self.reason = 0, None, reason
+
     @property
     def idle(self) -> bool:
         return self.progress.idle_s > max(_IDLE_S, _IDLE_STEPS * self.progress.compute_s)
@@ -69,7 +74,7 @@ class GroupRecord:
     def profile(self) -> Profile:
         """Until it is measured, a group is taken to do nothing but communicate."""
         measured = self.progress.step_bytes > 0
-        round_trip_s = self.round_trip_s or ASSUMED_ROUND_TRIP_S
+        round_trip_s = self.round_trip_s or ASSUMED_ROUND_TRIP_S + 2 * self.tree.delay_s
         return Profile(
             ranks=len(self.registration.members),
             step_bytes=self.progress.step_bytes if measured else 2**20,
@@ -79,37 +84,62 @@ class GroupRecord:
             round_trip_s=round_trip_s * (1 + self.progress.paired_share),
             switch_limit_bps=self.tree.switch_limit_bps,
             slot_bytes=self.registration.block_bytes // self.tree.span,
+            overlap_s=self.progress.overlap_s,
+            tail_share=self.progress.tail_share,
         )
 
     @property
     def max_window(self) -> int:
         return max_window(self.registration.block_bytes)
 
+    @property
+    def max_slots(self) -> int:
+        needs = self.registration.needs
+        most = max(2 * self.tree.span * self.max_window, needs.min_slots)
+        return most if needs.max_slots is None else min(most, needs.max_slots)
+
+    def usable(self, slots: int) -> int:
+        """A borrower's lease is as large as its owner's, which may be more than it can use."""
+        return min(slots, self.max_slots)
+
     def demand(self, now_at: float) -> Demand:
         needs, min_slots = self.registration.needs, 2 * self.tree.span
-        max_slots = max(min_slots * self.max_window, needs.min_slots)
         steps = needs.total_steps if self.progress.step_bytes else None
+        profile, max_slots = self.profile, self.max_slots
         return Demand(
             id=self.id,
             job=self.registration.job,
             switches=tuple(self.tree.children),
-            profile=self.profile,
+            profile=profile,
             slots=self.slots,
             min_slots=max(min_slots, needs.min_slots),
-            max_slots=max_slots if needs.max_slots is None else min(max_slots, needs.max_slots),
+            max_slots=max_slots,
             weight=needs.weight,
             age_s=now_at - self.arrived_at,
             deadline_s=None if needs.deadline_at is None else needs.deadline_at - now_at,
             steps_left=None if steps is None else max(0, steps - self._steps_done(now_at)),
             tenant=self.owner.tenant,
+            can_borrow=self.tree.shares_in_time and self.registration.can_borrow,
+            can_lend=self.tree.shares_in_time,
+            borrows_from=self.borrows_from,
+            min_useful_slots=self._min_useful_slots(profile, max_slots),
         )
+
+    def _min_useful_slots(self, profile: Profile, max_slots: int) -> int:
+        if not self.tree.crosses_links:
+            return 0
+        return int(_MIN_USEFUL_SHARE * min(max_slots, timing.full_rate_slots(profile)))
+
+    @property
+    def measured_step_s(self) -> float | None:
+        seen = self.progress
+        return seen.compute_s + 8 * seen.step_bytes / seen.rate_bps if seen.rate_bps else None
 
     def _steps_done(self, now_at: float) -> float:
         """Counts part of the current step too. Whole steps would make a deadline flap."""
         seen = self.progress
-        if not seen.rate_bps:
+        if not (step_s := self.measured_step_s):
             return seen.steps
-        step_s = seen.compute_s + 8 * seen.step_bytes / seen.rate_bps
         into_step_s = seen.into_step_s + now_at - self.heard_at
         return seen.steps + min(_MAX_STEP_FRACTION, into_step_s / step_s)
 
@@ -119,7 +149,7 @@ class GroupRecord:
         switch_bps, ring_bps = timing.path_rates_bps(profile, slots)
         share = ring_bps / (switch_bps + ring_bps)
         # A group with the longest window is limited by its hosts, so the ring would not help.
-        if share < _MIN_RING_SHARE or slots >= 2 * self.max_window * self.tree.span:
+        if share < MIN_RING_SHARE or slots >= 2 * self.max_window * self.tree.span:
             share = ring_bps = 0
         last_slots, last_share, _ = self._split
         if slots != last_slots or not math.isclose(share, last_share, abs_tol=_SPLIT_STEP):

@@ -35,6 +35,14 @@ class Region:
 
 
 @dataclass(frozen=True)
+class Loan:
+    """The terms on which a lease borrows another's region, which it may use while that is idle."""
+
+    owner: int  # the id of the owner's lease
+    seat: int  # tells the region's borrowers apart. It is from 1, and less than the region's slots
+
+
+@dataclass(frozen=True)
 class Lease:
     """A group's right to some slots. To grow, shrink or move it is to make a new one."""
 
@@ -44,9 +52,25 @@ class Lease:
     span: int  # the number of slots that a block takes
     cells: int
     regions: tuple[Region, ...]
+    loan: Loan | None = None  # A borrower's slots and bases are those of its owner.
 
-    def overlaps(self, other: "Lease") -> bool:
-        return any(
+    @property
+    def owner(self) -> int:
+        """The id of the lease that owns the region: this one's, unless it borrows."""
+        return self.loan.owner if self.loan else self.id
+
+    @property
+    def own_slots(self) -> int:
+        """The slots that count against a switch and against a tenant's quota."""
+        return 0 if self.loan else self.slots
+
+    @property
+    def bases(self) -> dict[str, int]:
+        return {region.switch: region.base for region in self.regions}
+
+    def conflicts_with(self, other: "Lease") -> bool:
+        """Returns whether they have slots in common, and do not share them in time."""
+        return self.owner != other.owner and any(
             own.base < theirs.base + other.slots and theirs.base < own.base + self.slots
             for own in self.regions
             for theirs in other.regions

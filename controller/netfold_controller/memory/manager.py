@@ -1,6 +1,7 @@
 """The memory manager: from heartbeats and decisions to leases, with time as an argument.
 
-A lease goes through these states, and no two that overlap are ever wanted on a switch at once:
+A lease goes through these states, and no two that overlap are ever wanted on a switch at once,
+unless they are an owner and its borrowers:
 
     granted    in the store. It waits for recalled leases whose slots or table entries it needs
     installed  on every switch of its tree. Only now does its group hear of it
@@ -13,13 +14,14 @@ hold in full is replaced, and whatever else they hold is deleted.
 import logging
 import math
 import random
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from netfold.collective.control.messages import Heartbeat
 from netfold_controller.memory.groups import GroupRecord, Owner
 from netfold_controller.memory.layout import Allocation, Claim, assign_regions
-from netfold_controller.memory.leases import Lease, cells_of, make_regions, next_lease_id
+from netfold_controller.memory.leases import Lease, Loan, cells_of, make_regions, next_lease_id
+from netfold_controller.memory.loans import plan_loans
 from netfold_controller.memory.member_table import MemberTable, waiting_for_room
 from netfold_controller.memory.policies import Decision, Snapshot
 from netfold_controller.memory.quotas import TenantLimits, apply_tenant_limits
@@ -68,7 +70,10 @@ class MemoryManager:
         for lease in store.leases():
             group = self.groups.get(lease.group)
             if group and self._still_fits(lease, group):
-                self.leases[lease.group], group.slots = lease, lease.slots
+                self.leases[lease.group], group.slots = lease, lease.own_slots
+        for group in self.groups.values():
+            lender = self.lender_to(group)
+            group.borrows_from = lender.id if lender else None
 
     def _admit(self, stored: StoredGroup, now_at: float) -> GroupRecord:
         tree = choose_tree(stored.registration, self.network, self.limits)
@@ -80,6 +85,8 @@ class MemoryManager:
 
     def _still_fits(self, lease: Lease, group: GroupRecord) -> bool:
         """Checks a stored lease, since the operator may have changed the network meanwhile."""
+        if lease.loan and not group.tree.shares_in_time:
+            return False
         return lease.switches == list(group.tree.children) and all(
             region.base + lease.slots <= self.network.switches[region.switch].slots
             for region in lease.regions
@@ -138,7 +145,8 @@ class MemoryManager:
 
     def _pinned(self) -> set[str]:
         """A switch that does not answer may still be summing, so its leases stay as they are."""
-        return {id_ for id_ in self.leases if not self._reachable(self.groups[id_])}
+        owners = (self.groups[id_] for id_, lease in self.leases.items() if not lease.loan)
+        return {group.id for group in owners if not self._reachable(group)}
 
     def _active_groups(self) -> list[GroupRecord]:
         return [
@@ -157,13 +165,14 @@ class MemoryManager:
             [demand for demand in asked if demand.min_slots <= demand.max_slots], self.allowances
         )
         for group_id, reason in refusals.items():
-            self.groups[group_id].slots, self.groups[group_id].reason = 0, reason
+            self.groups[group_id].refuse(reason)
         return Snapshot(demands, capacity, state)
 
     def adopt(self, decision: Decision, snapshot: Snapshot) -> None:
         for demand in snapshot.groups:
             if group := self.groups.get(demand.id):
                 group.slots = decision.slots.get(demand.id, 0)
+                group.borrows_from = decision.borrows.get(demand.id)
                 group.reason = decision.reasons.get(demand.id, "the policy gave no reason")
 
     def explain_undecided(self, reason: str) -> None:
@@ -172,44 +181,59 @@ class MemoryManager:
 
     def grant(self, now_at: float) -> None:
         """Makes the leases that the groups' slots call for. After a StoreError, none change."""
+        table = MemberTable(self.limits.max_members, self.allowances)
+        leases = self._owned_leases(table, now_at)
+        leases |= self._borrowed_leases(leases, table, now_at)
+        self._store.save(self.groups.keys(), leases.values(), self._last_id)
+        for group_id, lease in self.leases.items():
+            if leases.get(group_id) is not lease:
+                self.reallocations += group_id in leases
+                if self.groups[group_id].holding == lease.id:
+                    self.recalls[lease.id] = Recall(lease, now_at + GRACE_S)
+        self.leases = leases
+        self._without_room = self._find_without_room() if self.recalls else set()
+
+    def _owned_leases(self, table: MemberTable, now_at: float) -> dict[str, Lease]:
+        """Returns them in the order of their claims."""
         pinned = self._pinned()
-        claims = self._claims(pinned)
-        current = {
-            group_id: Allocation(
-                lease.slots, {region.switch: region.base for region in lease.regions}
-            )
-            for group_id, lease in self.leases.items()
-        }
+        claims = self._claims(pinned, table)
+        owned = {id_: lease for id_, lease in self.leases.items() if not lease.loan}
+        current = {id_: Allocation(lease.slots, lease.bases) for id_, lease in owned.items()}
         capacity = {name: switch.slots for name, switch in self.network.switches.items()}
         places = assign_regions(capacity, claims, current, pinned)
-        kept = {
-            group_id: lease
-            for group_id, lease in self.leases.items()
-            if group_id in pinned or (group_id in claims and group_id not in places)
-            if group_id in pinned or claims[group_id].slots == lease.slots
-        }
-        made = {id_: self._make(self.groups[id_], place, now_at) for id_, place in places.items()}
-        self._store.save(self.groups.keys(), (kept | made).values(), self._last_id)
-        for group_id, lease in self.leases.items():
-            if group_id not in kept and self.groups[group_id].holding == lease.id:
-                self.recalls[lease.id] = Recall(lease, now_at + GRACE_S)
-        self.reallocations += len(made.keys() & self.leases.keys())
-        self.leases = kept | made
-        self._without_room = self._find_without_room(claims) if self.recalls else set()
+        leases = {}
+        for id_ in dict.fromkeys([*claims, *pinned]):
+            if id_ in places:
+                leases[id_] = self._make(self.groups[id_], places[id_], now_at)
+            elif id_ in pinned or (id_ in owned and owned[id_].slots == claims[id_].slots):
+                leases[id_] = owned[id_]
+        return leases
 
-    def _find_without_room(self, in_order: Iterable[str]) -> set[int]:
+    def _borrowed_leases(
+        self, owned: Mapping[str, Lease], table: MemberTable, now_at: float
+    ) -> dict[str, Lease]:
+        borrowers = (g for g in self.groups.values() if g.borrows_from and not g.idle)
+        recalled = (recall.lease for recall in self.recalls.values())
+        leases = {}
+        for group, owner, loan in plan_loans(borrowers, owned, self.leases, recalled, table):
+            if (lease := self.leases.get(group.id)) and lease.loan == loan:
+                leases[group.id] = lease
+            elif self._reachable(group):
+                place = Allocation(owner.slots, owner.bases)
+                leases[group.id] = self._make(group, place, now_at, loan)
+        return leases
+
+    def _find_without_room(self) -> set[int]:
         installed = [lease for lease in self.leases.values() if self.installed(lease)]
         installed += (recall.lease for recall in self.recalls.values())
-        leases = (self.leases[group_id] for group_id in in_order if group_id in self.leases)
-        new = (lease for lease in leases if not self.installed(lease))
+        new = (lease for lease in self.leases.values() if not self.installed(lease))
         return waiting_for_room(self.limits.max_members, installed, new)
 
-    def _claims(self, pinned: Collection[str]) -> dict[str, Claim]:
+    def _claims(self, pinned: Collection[str], table: MemberTable) -> dict[str, Claim]:
         """Returns what the policy gave, and what idle groups hold while nobody else wants it."""
         claims: dict[str, Claim] = {}
         slots = {name: switch.slots for name, switch in self.network.switches.items()}
         quotas = {tenant: limits.slots for tenant, limits in self.allowances.items()}
-        table = MemberTable(self.limits.max_members, self.allowances)
         sizes = {id_: self._size_to_claim(g, id_ in pinned) for id_, g in self.groups.items()}
         groups = [group for group in self.groups.values() if sizes[group.id]]
         owed = table.within_shares([group for group in groups if not group.idle])
@@ -220,7 +244,7 @@ class MemoryManager:
                 if quota is not None and size > quota:
                     continue
                 if refusal := table.refusal(group):
-                    group.slots, group.reason = 0, refusal
+                    group.refuse(refusal)
                     continue
             if all(size <= slots[name] for name in switches):
                 claims[group.id] = Claim(size, switches)
@@ -233,27 +257,34 @@ class MemoryManager:
 
     def _size_to_claim(self, group: GroupRecord, is_pinned: bool) -> int:
         if is_pinned or group.idle:
-            return self.leases[group.id].slots if group.id in self.leases else 0
+            return self.leases[group.id].own_slots if group.id in self.leases else 0
         return group.slots if self._reachable(group) else 0
 
-    def _make(self, group: GroupRecord, place: Allocation, now_at: float) -> Lease:
+    def _make(
+        self, group: GroupRecord, place: Allocation, now_at: float, loan: Loan | None = None
+    ) -> Lease:
         self._last_id = next_lease_id(self._last_id, now_at, self._rng)
         registration, tree = group.registration, group.tree
         regions = make_regions(registration, tree, place.bases, self.network, self._rng)
         return Lease(
-            self._last_id, group.id, place.slots, tree.span, cells_of(registration), regions
+            self._last_id, group.id, place.slots, tree.span, cells_of(registration), regions, loan
         )
 
     # Switches
 
     def _blocked(self, lease: Lease) -> bool:
         recalled = (recall.lease for recall in self.recalls.values())
-        return lease.id in self._without_room or any(map(lease.overlaps, recalled))
+        return lease.id in self._without_room or any(map(lease.conflicts_with, recalled))
 
     def wanted_on(self, switch: str) -> list[Lease]:
         ready = (lease for lease in self.leases.values() if not self._blocked(lease))
         recalled = (recall.lease for recall in self.recalls.values())
         return [lease for lease in (*recalled, *ready) if switch in lease.switches]
+
+    def shared_owners(self) -> set[int]:
+        """Returns the ids of the leases whose regions some other lease borrows."""
+        leases = (*self.leases.values(), *(recall.lease for recall in self.recalls.values()))
+        return {lease.loan.owner for lease in leases if lease.loan}
 
     def connect(self, switch: str, complete: Collection[int]) -> None:
         """The switch holds the `complete` leases in full. Its other leases are given up."""
@@ -276,6 +307,13 @@ class MemoryManager:
 
     # Replies
 
+    def lender_to(self, group: GroupRecord) -> GroupRecord | None:
+        """Returns the group whose region this one has a lease to borrow."""
+        if not ((lease := self.leases.get(group.id)) and lease.loan):
+            return None
+        owners = (id_ for id_, other in self.leases.items() if other.id == lease.owner)
+        return self.groups.get(next(owners, ""))
+
     def installed(self, lease: Lease) -> bool:
         return all(lease.id in self._on_switch[region.switch] for region in lease.regions)
 
@@ -287,7 +325,7 @@ class MemoryManager:
         # While its successor is being installed elsewhere, a recalled lease is still good.
         recall = self.recalls.get(group.holding)
         if recall and lease and recall.lease.group == group.id:
-            in_the_way = any(recall.lease.overlaps(other) for other in self.leases.values())
+            in_the_way = any(map(recall.lease.conflicts_with, self.leases.values()))
             return None if in_the_way or self._blocked(lease) else recall.lease
         return None
 
@@ -307,7 +345,7 @@ class MemoryManager:
                 f"it allows {demand.max_slots} slots, and a lease needs {demand.min_slots}",
                 False,
             )
-        if group.slots:
+        if group.slots or group.borrows_from:
             return "its lease is being renewed", True
         if not group.reason:
             return "the policy has yet to decide", True

@@ -2,6 +2,7 @@
 
 import hashlib
 
+from netfold import timing
 from netfold.collective.control.messages import Grant, HeartbeatReply, SwitchEndpoint
 from netfold_controller.memory.groups import GroupRecord
 from netfold_controller.memory.leases import Lease
@@ -24,7 +25,9 @@ def news_tag(manager: MemoryManager, group_id: str) -> str:
     if not group:
         return "gone"
     lease = manager.current_lease(group)
-    summary = (lease.id, group.split(lease.slots)) if lease else manager.why_no_lease(group)
+    summary = (
+        (lease.id, group.split(group.usable(lease.slots))) if lease else manager.why_no_lease(group)
+    )
     return hashlib.blake2b(repr(summary).encode(), digest_size=8).hexdigest()
 
 
@@ -36,14 +39,21 @@ def _grant(manager: MemoryManager, group: GroupRecord, lease: Lease) -> Grant:
             endpoints[member.rank] = SwitchEndpoint(
                 str(switch.address), switch.udp_port, member.secret
             )
-    ring_share, ring_bps = group.split(lease.slots)
+    slots, profile = group.usable(lease.slots), group.profile
+    ring_share, ring_bps = group.split(slots)
+    # On one machine the ring often wins, yet such a group is there to use the switch.
+    ring_alone_bps = sum(timing.path_rates_bps(profile, 0)) if group.tree.crosses_links else 0
     return Grant(
         id=lease.id,
-        window=min(lease.slots // lease.span // 2, group.max_window),
+        window=min(slots // lease.span // 2, group.max_window),
         span=lease.span,
         members=[endpoints[rank] for rank in range(len(group.registration.members))],
         ring_share=ring_share,
         ring_bps=ring_bps,
         selective=bool(manager.limits.selective),
         short_asks=all(manager.network.switches[name].grows_packets for name in lease.switches),
+        borrowed=bool(lease.loan),
+        switch_bps=timing.path_rates_bps(profile, slots)[0],
+        ring_alone_bps=ring_alone_bps,
+        round_trip_s=profile.round_trip_s,
     )

@@ -24,6 +24,9 @@ class Tree:
     switch_limit_bps: float = math.inf
     span: int = 1  # slots that a block takes
     refusal: str = ""
+    shares_in_time: bool = False  # whether its switches can
+    crosses_links: bool = False  # or else its members are all on one machine
+    delay_s: float = 0  # of the links from the furthest host to the root
 
 
 def choose_tree(group: Registration, network: Network, limits: Limits) -> Tree:
@@ -55,7 +58,21 @@ def choose_tree(group: Registration, network: Network, limits: Limits) -> Tree:
         ports = [network.port_towards(name, node) for node in nodes]
         switch_limit_bps = min(switch_limit_bps, each_bps, limits.recirculation_limit_bps(ports))
     span = -(-group.block_bytes // limits.slot_bytes)
-    return Tree(children, hosts, order, link_bps, switch_limit_bps, span)
+    return Tree(
+        children,
+        hosts,
+        order,
+        link_bps,
+        switch_limit_bps,
+        span,
+        shares_in_time=bool(limits.sharing),
+        crosses_links=len({m.host for m in group.members if not m.host.is_loopback}) > 1,
+        delay_s=_delay_s(routes, hosts, next(iter(children))) if shape and routes else 0,
+    )
+
+
+def _delay_s(routes: SpanningTree, hosts: Sequence[str], root: str) -> float:
+    return max(sum(link.delay_s for link in routes.path_links(h, root)) for h in set(hosts))
 
 
 def _refusal(

@@ -23,6 +23,7 @@ class SwitchOptions:
     slots: int = DEFAULT_SLOTS  # A topology may give a switch its own number.
     link_bps: float = DEFAULT_LINK_BPS  # The policy assumes this rate for an unshaped link.
     loss: float = 0  # An embedded switch drops this share of packets at its own port.
+    priority: bool = True  # Shaped links serve the class of the switch's packets first.
 
 
 class Fabric(ABC):

@@ -36,6 +36,8 @@ OUTCOMES = (
     "malformed",
     "foreign",
     "no_route",
+    "busy",
+    "released",
 )
 
 

@@ -33,8 +33,8 @@ def entries(lease: Lease, region: Region, limits: Limits) -> Iterator[SwitchEntr
             cells=lease.cells,
             own_bit=1 << index,
             all_ranks=(1 << len(region.members)) - 1,
-            results=multicast_id(region),
+            results=multicast_id(lease, region),
             **home_pipe,
         )
     if region.parent:
-        yield table_entry(TABLE, key(region.parent), "relay", results=multicast_id(region))
+        yield table_entry(TABLE, key(region.parent), "relay", results=multicast_id(lease, region))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from netfold_controller.memory.leases import Lease, Region
 from netfold_controller.memory.manager import MemoryManager
-from netfold_controller.switches import forwarder, leases, parents, results, selective
+from netfold_controller.switches import forwarder, leases, parents, results, selective, sharing
 from netfold_controller.switches.entries import SwitchEntry, TableEntry
 from netfold_controller.switches.targets import Limits
 
@@ -14,7 +14,8 @@ _TABLES = (forwarder.OWN_ADDRESSES, forwarder.HOSTS, leases.TABLE, parents.TABLE
 
 def tables_of(limits: Limits) -> tuple[str, ...]:
     """Returns the tables that the controller writes, in a program with these limits."""
-    return (*_TABLES, *selective.TABLES) if limits.selective else _TABLES
+    tables = (*_TABLES, *selective.TABLES) if limits.selective else _TABLES
+    return (*tables, sharing.TABLE) if limits.sharing else tables
 
 
 class PendingWrites(NamedTuple):
@@ -37,6 +38,8 @@ def lease_entries(
     yield from parents.entries(lease, region)
     if limits.selective:
         yield from selective.entries(lease, region, grows_packets)
+    if lease.loan:
+        yield sharing.entry(lease)
     yield from leases.entries(lease, region, limits)
 
 
@@ -72,6 +75,9 @@ class Reconciler:
         wanted = self._manager.wanted_on(self._switch)
         self._entries = {lease.id: self._entries_of(lease) for lease in wanted}
         entries = self._forwarding.union(*self._entries.values())
+        # An owner gains and loses its entry as borrowers come and go, with no change of lease.
+        owners = self._manager.shared_owners()
+        entries.update(sharing.entry(lease) for lease in wanted if lease.id in owners)
         # Admission goes first and comes last, so an admitted packet finds all its other entries.
         deletes = sorted(
             self._installed - entries, key=lambda entry: (not _is_admission(entry), repr(entry))

@@ -30,6 +30,7 @@ class Limits:
     max_ranks: int  # of one lease on one switch
     max_members: int  # over all leases on one switch
     selective: int = 0  # 1 if it can send a sum to only the members that ask for it
+    sharing: int = 0  # 1 if several leases can share a region in time
     # A chip's pipes each have their own registers, and a port that leads back into them.
     pipes: int = 1
     ports_per_pipe: int = 512

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch, Rectangle
 from netfold import figures
 from netfold.figures import MUTED, colour
 from netfold_lab.experiments.plan import short_key
-from netfold_lab.experiments.record import JobRecord, RunRecord
+from netfold_lab.experiments.record import JobRecord, LeaseSpan, RunRecord
 
 _MAX_SWITCHES, _MAX_LINKS, _MAX_LABELS, _MAX_JOBS = 3, 16, 12, 32
 _POINTS = 80
@@ -99,12 +99,25 @@ def _draw_paths(axes: Any, jobs: list[JobRecord]) -> None:
 
 
 def _draw_memory(axes: Any, record: RunRecord, switch: str) -> None:
+    """A borrower is a hatched stripe across its owner's region."""
     colours = {job.name: colour(index) for index, job in enumerate(record.jobs)}
+
+    def draw(held: LeaseSpan, bottom: float, height: float, **style: Any) -> None:
+        style |= {"facecolor": colours.get(held.job, MUTED), "edgecolor": "white", "linewidth": 0.6}
+        axes.add_patch(Rectangle((held.from_s, bottom), held.to_s - held.from_s, height, **style))
+
     for held in record.holdings:
         if held.switch == switch:
-            corner, fill = (held.from_s, held.base), colours.get(held.job, MUTED)
-            style = {"facecolor": fill, "edgecolor": "white", "linewidth": 0.6}
-            axes.add_patch(Rectangle(corner, held.to_s - held.from_s, held.slots, **style))  # type: ignore[arg-type]
+            draw(held, held.base, held.slots)
+    loans = [held for held in record.loans if held.switch == switch]
+    borrowers = list(dict.fromkeys(held.job for held in loans))
+    for held in loans:
+        height = held.slots / 2 / len(borrowers)
+        draw(held, held.base + borrowers.index(held.job) * height, height, hatch="////")
+    if loans:
+        _legend_beside(
+            axes, [Patch(facecolor=MUTED, edgecolor="white", hatch="////")], ["borrowed"]
+        )
     axes.set(title=f"Memory of {switch}", ylabel="slot", ylim=(0, record.slots[switch]))
     axes.grid(False)
 

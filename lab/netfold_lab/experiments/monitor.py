@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
@@ -19,7 +20,10 @@ class RunMonitor:
 
     def __init__(self, cluster: Cluster, record: RunRecord) -> None:
         self._cluster, self._record = cluster, record
-        self._open_spans: dict[tuple[int, str], int] = {}  # It maps (lease, switch) to an index.
+        self._trackers = {
+            "leases": _SpanTracker(record.holdings),
+            "loans": _SpanTracker(record.loans),
+        }
         self._leases_due_s = self._links_due_s = self._usage_due_s = 0.0
         self._pids: dict[str, int] = {}
 
@@ -51,21 +55,32 @@ class RunMonitor:
                     self._record.usage.setdefault(name, []).append(sample)
 
     def _sample_leases(self, now_s: float) -> None:
-        holdings = self._record.holdings
-        for index in self._open_spans.values():
-            holdings[index] = holdings[index]._replace(to_s=now_s)
+        for tracker in self._trackers.values():
+            tracker.extend(now_s)
         with suppress(NetfoldError):  # Leases stay in force while the controller is down.
             status = self._cluster.status()
             down = switches_down(status)
-            live = {
-                (lease["id"], lease["switch"]): lease
-                for lease in status["leases"]
-                if lease["switch"] not in down
-            }
-            self._open_spans = {
-                key: index for key, index in self._open_spans.items() if key in live
-            }
-            for key in live.keys() - self._open_spans.keys():
-                self._open_spans[key] = len(holdings)
-                region = (live[key][name] for name in ("job", "switch", "base", "slots"))
-                holdings.append(LeaseSpan._make([*region, now_s, now_s]))
+            for key, tracker in self._trackers.items():
+                tracker.update(
+                    [lease for lease in status[key] if lease["switch"] not in down], now_s
+                )
+
+
+class _SpanTracker:
+    """Adds to a list of spans as leases come and go."""
+
+    def __init__(self, spans: list[LeaseSpan]) -> None:
+        self._spans = spans
+        self._open: dict[tuple[int, str], int] = {}  # It maps (lease, switch) to an index.
+
+    def extend(self, now_s: float) -> None:
+        for index in self._open.values():
+            self._spans[index] = self._spans[index]._replace(to_s=now_s)
+
+    def update(self, leases: list[dict[str, Any]], now_s: float) -> None:
+        live = {(lease["id"], lease["switch"]): lease for lease in leases}
+        self._open = {key: index for key, index in self._open.items() if key in live}
+        for key in live.keys() - self._open.keys():
+            self._open[key] = len(self._spans)
+            region = (live[key][name] for name in ("job", "switch", "base", "slots"))
+            self._spans.append(LeaseSpan._make([*region, now_s, now_s]))

@@ -82,9 +82,10 @@ class JobRecord:
 class RunRecord:
     """How one run went.
 
-    `slots` has each switch's capacity. `link_bytes` maps each direction of a link, as "a → b", to
-    times and the bytes sent by then. `usage` has samples of each component and of each job's
-    rank 0. `findings` describes wrong sums, hangs and leaks.
+    `slots` has each switch's capacity. `holdings` are the regions that jobs owned, and `loans`
+    those that they borrowed. `link_bytes` maps each direction of a link, as "a → b", to times and
+    the bytes sent by then. `usage` has samples of each component and of each job's rank 0.
+    `findings` describes wrong sums, hangs and leaks.
     """
 
     number: int
@@ -97,6 +98,7 @@ class RunRecord:
     length_s: float = 0
     events: list[tuple[float, str]] = field(default_factory=list)
     holdings: list[LeaseSpan] = field(default_factory=list)
+    loans: list[LeaseSpan] = field(default_factory=list)
     link_bytes: dict[str, list[tuple[float, int]]] = field(default_factory=dict)
     usage: dict[str, list[ResourceSample]] = field(default_factory=dict)
     findings: list[str] = field(default_factory=list)

@@ -36,7 +36,7 @@ _TCPDUMP = "tcpdump -Z root -n -U --immediate-mode -B 65536 -s 9216"
 
 
 def _switch_options(run: ExperimentRun) -> SwitchOptions:
-    return SwitchOptions(run.spec.switch, run.spec.slots)
+    return SwitchOptions(run.spec.switch, run.spec.slots, priority=run.spec.priority)
 
 
 def _missing_for(run: ExperimentRun) -> list[str]:

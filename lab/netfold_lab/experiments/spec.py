@@ -106,6 +106,7 @@ class ExperimentSpec(FileModel):
     name: _Name | None = None
     topology: str
     link: LinkSpec = LinkSpec()
+    priority: bool = True
     switch: Annotated[Literal["embedded", "bmv2"], _LowerCase] = "embedded"
     target: Annotated[Literal["v1model", "tofino"], _LowerCase] = "v1model"
     program: str | None = None

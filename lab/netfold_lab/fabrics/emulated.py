@@ -98,13 +98,13 @@ class EmulatedFabric(Fabric):
         for switch in topology.switches:
             self._configure_switch(switch.name)
         if not interfaces:  # A user's own Mininet script has shaped its links already.
-            self._shape_links()
+            self._shape_links(options.priority)
 
-    def _shape_links(self) -> None:
+    def _shape_links(self, priority: bool) -> None:
         for link in self.topology.links:
             if link.rate_bps:
                 for end in self.ends(link):
-                    links.limit_rate(end, link.rate_bps)
+                    links.limit_rate(end, link.rate_bps, priority)
             if link.loss:
                 self.set_loss(link, link.loss)
 

@@ -33,14 +33,17 @@ def override_links(topology: Topology, **given: float | None) -> Topology:
     return replace(topology, links=tuple(replace(link, **changes) for link in topology.links))
 
 
-def limit_rate(sender: LinkInterface, rate_bps: float) -> None:
-    """Limits what one end sends, with TBF."""
+def limit_rate(sender: LinkInterface, rate_bps: float, priority: bool = False) -> None:
+    """Limits what one end sends, with TBF. With `priority`, it sends low-delay classes first."""
     # TBF segments a GSO packet that exceeds its burst, which is too slow for a fast link.
     min_burst_bytes = _GSO_BURST_BYTES if rate_bps >= _FAST_BPS else _FRAME_BURST_BYTES
     burst_bytes = max(min_burst_bytes, round(rate_bps / 8 * _BURST_S))
     queue_bytes = max(_MIN_QUEUE_BYTES, round(rate_bps / 8 * _QUEUE_S))
     bucket = "rate", f"{rate_bps:.0f}bit", "burst", burst_bytes, "limit", queue_bytes
-    sender.namespace.run("tc", "qdisc", "add", "dev", sender.interface, "root", "tbf", *bucket)
+    add = "tc", "qdisc", "add", "dev", sender.interface
+    sender.namespace.run(*add, "root", "handle", "1:", "tbf", *bucket)
+    if priority:
+        sender.namespace.run(*add, "parent", "1:1", "pfifo_fast")
 
 
 def disable_offloads(sender: LinkInterface, fill_checksums: bool = False) -> None:

@@ -11,7 +11,7 @@ from netfold_switch import native
 from netfold_switch.compiler.checksums import emit_checksums
 from netfold_switch.compiler.controls import ControlCompiler
 from netfold_switch.compiler.deparser import emit_deparser
-from netfold_switch.compiler.emitter import I32, POINTER, Emitter
+from netfold_switch.compiler.emitter import I32, I64, POINTER, Emitter
 from netfold_switch.compiler.layout import Json, Layout
 from netfold_switch.compiler.parser import ParserCompiler
 from netfold_switch.errors import ProgramError, UnsupportedError
@@ -31,7 +31,6 @@ _UNSET_METADATA = (
     "enq_qdepth",
     "deq_timedelta",
     "deq_qdepth",
-    "ingress_global_timestamp",
     "egress_global_timestamp",
 )
 
@@ -82,8 +81,8 @@ def _control(source: Json, name: str) -> Json:
 
 
 def _emit_ingress(module: Any, source: Json, layout: Layout, resources: Resources) -> None:
-    emit = Emitter(module, "ingress", I32, [POINTER, POINTER, I32, I32])
-    state, _, size, port = emit.function.args
+    emit = Emitter(module, "ingress", I32, [POINTER, POINTER, I32, I32, I64])
+    state, _, size, port, now_us = emit.function.args
     state.add_attribute("noalias")
     emit.clear(state, layout.narrow_bytes)
     for header in layout.headers.values():
@@ -92,6 +91,7 @@ def _emit_ingress(module: Any, source: Json, layout: Layout, resources: Resource
                 emit.clear(emit.address_of(field), field.storage.size_bytes)
     emit.set(layout.standard("ingress_port"), port)
     emit.set(layout.standard("packet_length"), size)
+    emit.set(layout.standard("ingress_global_timestamp"), now_us)
     emit.set(layout.standard("parser_error"), dict(source["errors"])["NoError"])
 
     ParserCompiler(emit, layout, resources, source).parse(source["parsers"][0])

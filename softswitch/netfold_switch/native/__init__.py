@@ -61,7 +61,16 @@ for _name, (_result, *_arguments) in {
     "pipeline_unlock": (None, pointer),
     "pipeline_load": (None, pointer, POINTER(ProgramStruct)),
     "pipeline_set_group": (None, pointer, c_uint16, pointer, c_size_t),
-    "pipeline_inject": (c_size_t, pointer, pointer, c_size_t, c_uint32, pointer, c_size_t),
+    "pipeline_inject": (
+        c_size_t,
+        pointer,
+        pointer,
+        c_size_t,
+        c_uint32,
+        c_uint64,
+        pointer,
+        c_size_t,
+    ),
     "run_ports": (c_int, pointer, POINTER(PortStruct), c_size_t, c_int),
 }.items():
     getattr(library, _name).restype = _result

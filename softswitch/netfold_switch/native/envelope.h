@@ -22,12 +22,14 @@ enum { ENVELOPE_BYTES = sizeof(struct envelope), IP_BYTES = 20, UDP_BYTES = 8, I
 
 /* A socket has no MAC address, so each end gets 02:00 followed by its IP address. */
 static inline struct envelope envelope_for(const struct sockaddr_in *from,
-                                           const struct sockaddr_in *to, size_t payload_bytes) {
+                                           const struct sockaddr_in *to, uint8_t traffic_class,
+                                           size_t payload_bytes) {
     struct envelope envelope = {
         .destination_mac = {2},
         .source_mac = {2},
         .ether_type = htons(IPV4),
         .version_and_words = 0x45,
+        .traffic_class = traffic_class,
         .ip_bytes = htons((uint16_t)(IP_BYTES + UDP_BYTES + payload_bytes)),
         .ttl = 64,
         .protocol = IPPROTO_UDP,
@@ -48,15 +50,22 @@ static inline struct envelope envelope_for(const struct sockaddr_in *from,
     return envelope;
 }
 
+/* What a socket must be told to send a datagram. */
+struct destination {
+    struct sockaddr_in address;
+    uint8_t traffic_class;
+};
+
 /* Reads a frame's destination. Returns false if the frame is not a UDP datagram. */
-static inline bool envelope_destination(const uint8_t *frame, size_t size, struct sockaddr_in *to) {
+static inline bool envelope_destination(const uint8_t *frame, size_t size, struct destination *to) {
     const struct envelope *envelope = (const struct envelope *)frame;
     if (size < ENVELOPE_BYTES || envelope->ether_type != htons(IPV4) ||
         envelope->version_and_words != 0x45 || envelope->protocol != IPPROTO_UDP)
         return false;
-    *to = (struct sockaddr_in){.sin_family = AF_INET,
-                               .sin_port = envelope->destination_port,
-                               .sin_addr.s_addr = envelope->destination_address};
+    to->address = (struct sockaddr_in){.sin_family = AF_INET,
+                                       .sin_port = envelope->destination_port,
+                                       .sin_addr.s_addr = envelope->destination_address};
+    to->traffic_class = envelope->traffic_class;
     return true;
 }
 

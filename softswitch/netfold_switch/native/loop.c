@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <time.h>
 
 #include "envelope.h"
 #include "outbox.h"
@@ -20,7 +21,7 @@ struct inbox {
     struct mmsghdr messages[BATCH_MESSAGES];
     struct iovec vectors[BATCH_MESSAGES];
     struct sockaddr_in senders[BATCH_MESSAGES];
-    _Alignas(struct cmsghdr) char controls[BATCH_MESSAGES][CMSG_SPACE(sizeof(int))];
+    _Alignas(struct cmsghdr) char controls[BATCH_MESSAGES][2 * CMSG_SPACE(sizeof(int))];
     uint8_t buffers[BATCH_MESSAGES][HEADROOM_BYTES + BUFFER_BYTES];
 };
 
@@ -37,28 +38,41 @@ static int receive(struct inbox *inbox, const struct port *port, unsigned max_me
     return recvmmsg(port->socket, inbox->messages, max_messages, MSG_DONTWAIT, NULL);
 }
 
+static uint64_t now_us(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
 static void process_frame(struct pipeline *pipeline, const uint8_t *frame, size_t size,
-                          const struct port *port, struct outbox *outbox) {
+                          const struct port *port, uint64_t arrival_us, struct outbox *outbox) {
     if (!outbox_should_drop(outbox, port))
-        pipeline_process(pipeline, frame, size, (uint32_t)port->number, outbox_sink(outbox));
+        pipeline_process(pipeline, frame, size, (uint32_t)port->number, arrival_us,
+                         outbox_sink(outbox));
 }
 
 /* With GRO, one message may hold several datagrams as segments. Each segment's envelope is written
  * over the end of the segment before, which the pipeline has finished with. */
 static void process_datagrams(struct pipeline *pipeline, struct mmsghdr *message,
                               const struct sockaddr_in *local, const struct port *port,
-                              struct outbox *outbox) {
-    struct cmsghdr *option = CMSG_FIRSTHDR(&message->msg_hdr);
+                              uint64_t arrival_us, struct outbox *outbox) {
+    struct msghdr *header = &message->msg_hdr;
     int segment_bytes = 0;
-    if (option && option->cmsg_level == SOL_UDP && option->cmsg_type == UDP_GRO)
-        memcpy(&segment_bytes, CMSG_DATA(option), sizeof segment_bytes);
-    uint8_t *payload = message->msg_hdr.msg_iov->iov_base;
+    uint8_t traffic_class = 0;
+    for (struct cmsghdr *option = CMSG_FIRSTHDR(header); option; option = CMSG_NXTHDR(header, option)) {
+        if (option->cmsg_level == SOL_UDP && option->cmsg_type == UDP_GRO)
+            memcpy(&segment_bytes, CMSG_DATA(option), sizeof segment_bytes);
+        else if (option->cmsg_level == SOL_IP && option->cmsg_type == IP_TOS)
+            traffic_class = *CMSG_DATA(option);
+    }
+    uint8_t *payload = header->msg_iov->iov_base;
     size_t left = message->msg_len, size = segment_bytes > 0 ? (size_t)segment_bytes : left;
-    struct envelope envelope = envelope_for(message->msg_hdr.msg_name, local, size);
+    struct envelope envelope = envelope_for(header->msg_name, local, traffic_class, size);
     do {
-        if (left < size) envelope = envelope_for(message->msg_hdr.msg_name, local, size = left);
+        if (left < size) envelope = envelope_for(header->msg_name, local, traffic_class, size = left);
         memcpy(payload - ENVELOPE_BYTES, &envelope, ENVELOPE_BYTES);
-        process_frame(pipeline, payload - ENVELOPE_BYTES, ENVELOPE_BYTES + size, port, outbox);
+        process_frame(pipeline, payload - ENVELOPE_BYTES, ENVELOPE_BYTES + size, port, arrival_us,
+                      outbox);
         payload += size;
         left -= size;
     } while (left);
@@ -67,11 +81,13 @@ static void process_datagrams(struct pipeline *pipeline, struct mmsghdr *message
 static void read_port(struct pipeline *pipeline, const struct port *port,
                       const struct sockaddr_in *local, struct inbox *inbox, struct outbox *outbox) {
     int count = receive(inbox, port, port->offload ? BATCH_MESSAGES / 4 : BATCH_MESSAGES);
+    uint64_t arrival_us = now_us(); /* Frames that are read together share a timestamp. */
     for (int i = 0; i < count; i++) {
         struct mmsghdr *message = &inbox->messages[i];
+        const uint8_t *frame = inbox->vectors[i].iov_base;
         pipeline_lock(pipeline);
-        if (port->datagrams) process_datagrams(pipeline, message, local, port, outbox);
-        else process_frame(pipeline, inbox->vectors[i].iov_base, message->msg_len, port, outbox);
+        if (port->datagrams) process_datagrams(pipeline, message, local, port, arrival_us, outbox);
+        else process_frame(pipeline, frame, message->msg_len, port, arrival_us, outbox);
         pipeline_unlock(pipeline);
         if (outbox_bytes(outbox) >= FLUSH_BYTES) outbox_flush(outbox);
     }

@@ -17,11 +17,11 @@ enum {
     ARENA_BYTES = 8 << 20,
 };
 
-/* Packets that leave by one port in one system call. On a datagram port they also share a size and
- * a destination, so that the kernel can take them as the segments of one GSO send. */
+/* Packets that leave by one port in one system call. On a datagram port they also share a size, a
+ * destination and a class, so that the kernel can take them as the segments of one GSO send. */
 struct batch {
     const struct port *port;
-    struct sockaddr_in to;
+    struct destination to;
     size_t count;
     struct iovec packets[MAX_SEGMENTS];
 };
@@ -35,6 +35,14 @@ struct outbox {
     struct batch batches[MAX_BATCHES];
     uint8_t arena[ARENA_BYTES];
 };
+
+/* Adds a control message to a header whose buffer has room for it. */
+static void add_option(struct msghdr *header, int level, int type, const void *value, size_t size) {
+    struct cmsghdr *option = (void *)((char *)header->msg_control + header->msg_controllen);
+    *option = (struct cmsghdr){.cmsg_len = CMSG_LEN(size), .cmsg_level = level, .cmsg_type = type};
+    memcpy(CMSG_DATA(option), value, size);
+    header->msg_controllen += CMSG_SPACE(size);
+}
 
 /* Sends the batch as the segments of one buffer. Returns false, with errno set, if that fails. */
 static bool send_with_gso(struct batch *batch, struct msghdr header) {
@@ -50,22 +58,20 @@ static bool send_with_gso(struct batch *batch, struct msghdr header) {
         header.msg_iov = &single;
         header.msg_iovlen = 1;
     }
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(uint16_t))] = {0};
-    header.msg_control = control;
-    header.msg_controllen = sizeof control;
-    struct cmsghdr *option = CMSG_FIRSTHDR(&header);
-    option->cmsg_level = SOL_UDP;
-    option->cmsg_type = UDP_SEGMENT;
-    option->cmsg_len = CMSG_LEN(sizeof(uint16_t));
-    memcpy(CMSG_DATA(option), &(uint16_t){(uint16_t)size}, 2);
+    add_option(&header, SOL_UDP, UDP_SEGMENT, &(uint16_t){(uint16_t)size}, sizeof(uint16_t));
     return sendmsg(batch->port->socket, &header, MSG_DONTWAIT) >= 0;
 }
 
 /* A packet that cannot be sent is dropped, as on any switch. */
 static void send_batch(struct outbox *outbox, struct batch *batch) {
     struct msghdr header = {0};
-    if (batch->port->datagrams)
-        header = (struct msghdr){.msg_name = &batch->to, .msg_namelen = sizeof batch->to};
+    _Alignas(struct cmsghdr) char control[2 * CMSG_SPACE(sizeof(int))] = {0};
+    if (batch->port->datagrams) {
+        header = (struct msghdr){.msg_name = &batch->to.address,
+                                 .msg_namelen = sizeof batch->to.address,
+                                 .msg_control = control};
+        add_option(&header, SOL_IP, IP_TOS, &(int){batch->to.traffic_class}, sizeof(int));
+    }
     if (batch->port->offload && batch->count > 1) {
         if (send_with_gso(batch, header)) return;
         /* The packets go singly if they are too many, or if the device cannot segment (EIO). */
@@ -99,18 +105,19 @@ static uint8_t *reserve(struct sink *sink, size_t max_bytes) {
 }
 
 static bool can_join(const struct batch *batch, const struct port *port,
-                     const struct sockaddr_in *to, size_t size) {
+                     const struct destination *to, size_t size) {
     if (batch->port != port) return false;
     return !port->datagrams ||
-           (batch->to.sin_port == to->sin_port && batch->packets[0].iov_len == size && size &&
-            batch->to.sin_addr.s_addr == to->sin_addr.s_addr &&
+           (batch->to.address.sin_port == to->address.sin_port &&
+            batch->to.address.sin_addr.s_addr == to->address.sin_addr.s_addr &&
+            batch->to.traffic_class == to->traffic_class && batch->packets[0].iov_len == size && size &&
             (batch->count + 1) * size <= MAX_GSO_BYTES);
 }
 
 static void commit(struct sink *sink, uint32_t number, uint8_t *frame, uint32_t size) {
     struct outbox *outbox = (struct outbox *)sink;
     const struct port *port = number <= DROP_PORT ? outbox->ports[number] : NULL;
-    struct sockaddr_in to = {0};
+    struct destination to = {0};
     if (!port || (port->datagrams && !envelope_destination(frame, size, &to))) return;
     if (outbox_should_drop(outbox, port)) return;
     size_t skipped = port->datagrams ? ENVELOPE_BYTES : 0;

@@ -37,10 +37,10 @@ static void run_egress(const struct program *program, struct replica replica, bo
 }
 
 void pipeline_process(struct pipeline *pipeline, const uint8_t *frame, size_t size, uint32_t port,
-                      struct sink *sink) {
+                      uint64_t now_us, struct sink *sink) {
     const struct program *program = &pipeline->program;
     if (!program->ingress || size > MAX_FRAME_BYTES) return;
-    uint32_t verdict = program->ingress(program->state, frame, (uint32_t)size, port);
+    uint32_t verdict = program->ingress(program->state, frame, (uint32_t)size, port, now_us);
     uint16_t mcast_grp = (uint16_t)(verdict >> 16), egress_spec = (uint16_t)verdict;
     if (mcast_grp == 0) {
         if (egress_spec != DROP_PORT)
@@ -76,10 +76,10 @@ static void commit_to_buffer(struct sink *sink, uint32_t port, uint8_t *frame, u
 }
 
 size_t pipeline_inject(struct pipeline *pipeline, const uint8_t *frame, size_t size, uint32_t port,
-                       uint8_t *output, size_t capacity) {
+                       uint64_t now_us, uint8_t *output, size_t capacity) {
     struct buffer_sink buffer = {{reserve_in_buffer, commit_to_buffer}, output, output + capacity};
     pipeline_lock(pipeline);
-    pipeline_process(pipeline, frame, size, port, &buffer.sink);
+    pipeline_process(pipeline, frame, size, port, now_us, &buffer.sink);
     pipeline_unlock(pipeline);
     return (size_t)(buffer.next - output);
 }

@@ -10,7 +10,8 @@ enum { DROP_PORT = 511, MULTICAST_GROUPS = 65536, MAX_FRAME_BYTES = 16384 };
 
 struct program {
     /* Parses and runs ingress. Returns mcast_grp << 16 | egress_spec. */
-    uint32_t (*ingress)(void *state, const uint8_t *frame, uint32_t size, uint32_t port);
+    uint32_t (*ingress)(void *state, const uint8_t *frame, uint32_t size, uint32_t port,
+                        uint64_t now_us);
     /* Runs egress and deparses. Returns the frame's size, or 0 if it is dropped. */
     uint32_t (*egress)(void *state, uint32_t port, uint32_t instance, uint32_t is_replica,
                        uint8_t *frame);
@@ -50,11 +51,11 @@ EXPORT void pipeline_load(struct pipeline *pipeline, const struct program *progr
 EXPORT void pipeline_set_group(struct pipeline *pipeline, uint16_t id,
                                const struct replica *replicas, size_t count);
 void pipeline_process(struct pipeline *pipeline, const uint8_t *frame, size_t size, uint32_t port,
-                      struct sink *sink);
+                      uint64_t now_us, struct sink *sink);
 
 /* Processes one frame without sockets. Each frame that leaves is written after two 32-bit words,
  * its port and its size. Returns the number of bytes written. */
 EXPORT size_t pipeline_inject(struct pipeline *pipeline, const uint8_t *frame, size_t size,
-                              uint32_t port, uint8_t *output, size_t capacity);
+                              uint32_t port, uint64_t now_us, uint8_t *output, size_t capacity);
 
 #endif

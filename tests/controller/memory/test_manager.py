@@ -20,6 +20,8 @@ from netfold_controller.memory.replies import reply_to
 from netfold_controller.memory.trees import choose_tree
 from netfold_controller.network import HostConfig, Network, SwitchConfig
 from netfold_controller.store import Store
+from netfold_controller.switches import sharing
+from netfold_controller.switches.entries import MulticastGroup
 from netfold_controller.switches.program import Program
 from netfold_controller.switches.reconciler import Reconciler
 
@@ -44,6 +46,10 @@ def beat_from(hosts, block_bytes=1280):
     return Heartbeat("job", members, block_bytes)
 
 
+def _is_a_role(entry):
+    return getattr(entry, "table", "") == sharing.TABLE
+
+
 NETWORK = network_of("leaf-spine:2x2")
 
 
@@ -65,7 +71,8 @@ class Memory(RuleBasedStateMachine):
 
     @rule(hosts=st.lists(st.integers(1, 4), min_size=2, max_size=4), jumbo=st.booleans())
     def arrive(self, hosts, jumbo):
-        self.beats[group := f"g{next(self.ids)}"] = beat_from(hosts, 2560 if jumbo else 1280)
+        beat = replace(beat_from(hosts, 2560 if jumbo else 1280), can_borrow=True)
+        self.beats[group := f"g{next(self.ids)}"] = beat
         self.hear(group)
 
     @precondition(lambda self: self.beats)
@@ -84,16 +91,19 @@ class Memory(RuleBasedStateMachine):
             )
         self.settle()
 
-    @rule(sizes=st.lists(st.integers(0, SLOTS), min_size=6, max_size=6))
-    def decide(self, sizes):
+    @rule(sizes=st.lists(st.integers(0, SLOTS), min_size=6, max_size=6), lends=st.booleans())
+    def decide(self, sizes, lends):
         budget = Budget(snapshot := self.manager.snapshot(self.now_at))
         for group, slots in zip(snapshot.groups, sizes, strict=False):
             budget.raise_to(group, slots, "drawn")
+        for group, owner in itertools.permutations(snapshot.groups if lends else (), 2):
+            budget.lend(group, owner, "drawn")
         self.manager.adopt(budget.decision(), snapshot)
         self.settle()
         if len(self.manager.connected) == len(self.held):  # however scattered the free slots are
             granted = {
-                g.id: getattr(self.manager.leases.get(g.id), "slots", 0) for g in snapshot.groups
+                g.id: getattr(self.manager.leases.get(g.id), "own_slots", 0)
+                for g in snapshot.groups
             }
             assert granted == budget.slots
 
@@ -137,9 +147,18 @@ class Memory(RuleBasedStateMachine):
                 for e in held
                 if getattr(e, "action", "") == "admit"
             ]
+            roles = {dict(e.match)["lease"]: e.action for e in held if _is_a_role(e)}
+            # An owner and its borrowers count as one.
             regions = {
-                (key["lease"], a["base"], a["starts"] + a["cells"] // 5 - 1) for key, a in admits
+                (
+                    "shared" if key["lease"] in roles else key["lease"],
+                    a["base"],
+                    a["starts"] + a["cells"] // 5 - 1,
+                )
+                for key, a in admits
             }
+            groups = [e.id for e in held if isinstance(e, MulticastGroup)]
+            assert len(groups) == len(set(groups))
             slots = [slot for _, base, size in regions for slot in range(base, base + size)]
             assert len(slots) == len(set(slots))
             assert all(0 <= slot < SLOTS for slot in slots)

@@ -89,11 +89,19 @@ class StreamConfig(ctypes.Structure):
     )
 
 
+class Throughput(ctypes.Structure):
+    """Leaves out the fields that only C uses."""
+
+    _fields_ = (("blocks_per_s", c_double), ("count", c_uint64), ("alerts", c_uint64))
+
+
 class StreamStatus(ctypes.Structure):
     _fields_ = (
         ("state", c_uint32),
         ("frontier", c_uint32),
         ("provisional", c_uint32),
+        ("shares_region", c_bool),
+        ("holds_region", c_bool),
         ("runs", c_uint64),
         ("next_block", c_uint64),
         ("retransmits", c_uint64),
@@ -105,6 +113,7 @@ class StreamStatus(ctypes.Structure):
         ("min_round_trip_s", c_double),
         ("round_trip_total_s", c_double),
         ("round_trips", c_uint64),
+        ("throughput", Throughput),
     )
 
 
@@ -131,7 +140,7 @@ class Ballot(ctypes.Structure):
         ("lease", c_uint64),
         ("partner", c_uint64),
         ("ring_share", c_double),
-        ("ring_bps", c_double),
+        ("min_split_bytes", c_double),
         ("order", c_uint32),
         ("divided", c_uint16),
         ("nonfinite", c_uint16),

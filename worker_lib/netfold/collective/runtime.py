@@ -49,8 +49,10 @@ class RankRuntime:
         self._rank, self._mesh, self._settings = rank, mesh, settings
         self._machine = RankStateMachine(rank, config, mesh.shared.memory if mesh.shared else None)
         self._paths = self._machine.paths
-        self._distributor = LeaseDistributor(self._paths, settings.follows_topology)
-        switch = SwitchSocket(mesh.udp, settings.offload, settings.host_is_pinned)
+        self._distributor = LeaseDistributor(
+            self._paths, settings.follows_topology, may_use_ring=not config.switch_only
+        )
+        switch = SwitchSocket(mesh.udp, settings.offload, settings.host_is_pinned, settings.dscp)
         self._progress = ProgressThread(self._machine, mesh, switch, self._after_advance)
         self._heartbeat: HeartbeatThread | None = None
         self._offered = threading.Event()
@@ -175,11 +177,13 @@ class RankRuntime:
             members=tuple(map(self._address_of, self._mesh.layout.leaders)),
             block_bytes=settings.numbers.block_bytes,
             needs=needs,
+            can_borrow=settings.path == "auto",
             progress=replace(
                 self.meter.report(time.monotonic()),
                 switch_bytes=counts["switch_bytes"],
                 ring_bytes=counts["ring_bytes"],
                 fallbacks=counts["fallbacks"],
+                turned_away=counts["turned_away"],
                 round_trip_s=self._paths.lease.take_round_trip_s(),
             ),
             holding=self._distributor.holding,

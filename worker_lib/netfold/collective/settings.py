@@ -17,6 +17,7 @@ from netfold.units import parse_deadline, parse_size_bytes
 
 _Value = TypeVar("_Value")
 _STARTED_AT = time.time()
+DEFAULT_DSCP = 20  # AF22: low-latency data in RFC 4594, which Linux's pfifo_fast also serves first
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Settings:
     host: str = LOOPBACK  # the address that this rank would prefer
     host_is_pinned: bool = False  # by NETFOLD_IFNAME
     offload: bool = True
+    dscp: int = DEFAULT_DSCP
     follows_topology: bool = True
     trace: Path | None = None
     needs: Needs = field(default_factory=Needs)
@@ -62,6 +64,7 @@ class Settings:
             host=pinned_host or _default_address(master),
             host_is_pinned=bool(pinned_host),
             offload=_read("OFFLOAD", _one_of("on", "off"), "on") == "on",
+            dscp=_read("DSCP", _dscp, DEFAULT_DSCP),
             follows_topology=_read("RING_ORDER", _one_of("topology", "rank"), "") != "rank",
             trace=_read("TRACE", Path, None),
             needs=needs,
@@ -93,6 +96,12 @@ def _count(text: str) -> int:
     if not text.isdecimal() or len(text) > 15:
         raise InputError(f"{text!r} is not a whole number")
     return int(text)
+
+
+def _dscp(text: str) -> int:
+    if (value := _count(text)) >= 64:
+        raise InputError(f"{text!r} is not a number from 0 to 63")
+    return value
 
 
 def _positive_number(text: str) -> float:

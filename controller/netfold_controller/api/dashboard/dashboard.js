@@ -128,6 +128,7 @@ function draw(view) {
   drawTable("running", running, [
     ...who, workers,
     ["slots", (job) => count(job.slots), "number"],
+    ["borrowed", (job) => (job.borrowed_slots ? count(job.borrowed_slots) : ""), "number"],
     ["path", (job) => job.path],
     ["all-reduce", (job) => (job.rate_bps ? rate(job.rate_bps) : ""), "number"],
     ["step time", (job) => job.step_s && duration(job.step_s), "number"],

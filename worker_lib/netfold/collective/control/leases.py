@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from netfold.collective.control.messages import HeartbeatReply
 from netfold.collective.protocol import stream
+from netfold.collective.protocol.balance import PathAdvice
 from netfold.collective.protocol.messages import LeaseOffer
 from netfold.collective.protocol.paths import PathSelector
-from netfold.collective.protocol.session import REFUSED, PathSplit
+from netfold.collective.protocol.session import REFUSED
 
 
 class LeaseDistributor:
@@ -15,8 +16,11 @@ class LeaseDistributor:
     Only `holding` and `spent` may be read from a thread other than the progress thread.
     """
 
-    def __init__(self, paths: PathSelector, follows_topology: bool = True) -> None:
+    def __init__(
+        self, paths: PathSelector, follows_topology: bool = True, may_use_ring: bool = True
+    ) -> None:
         self._paths, self._follows_topology = paths, follows_topology
+        self._may_use_ring = may_use_ring
         self._leaders = paths.mailbox.layout.leaders
         self._offer = LeaseOffer(coming=True)  # the last that rank 0 sent to itself
         self._newest_lease = 0
@@ -27,7 +31,11 @@ class LeaseDistributor:
         if not (grant := reply.lease):
             self._withdraw(reply.reason, reply.coming)
             return
-        self._paths.split = PathSplit(grant.ring_share, grant.ring_bps)
+        if self._may_use_ring:
+            advice = PathAdvice(
+                grant.ring_share, grant.switch_bps, grant.ring_alone_bps, grant.round_trip_s
+            )
+            self._paths.balancer.advise(grant.id, advice)
         if grant.id == self._newest_lease:  # a lease that was given up is never begun again
             return
         self._newest_lease = grant.id
@@ -37,6 +45,7 @@ class LeaseDistributor:
             span=grant.span,
             selective=grant.selective,
             short_asks=grant.short_asks,
+            borrowed=grant.borrowed,
         )
         for rank, endpoint in zip(self._leaders, grant.members, strict=True):
             self._send(rank, replace(offer, **vars(endpoint)))

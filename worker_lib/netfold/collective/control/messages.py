@@ -7,7 +7,7 @@ which lets a worker and a controller of different releases work together.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from ipaddress import IPv4Address
 from typing import Any, ClassVar, Self
 
@@ -15,7 +15,6 @@ from netfold.collective.wire import CELL_BYTES, MAX_CELLS
 
 MAX_JOB_CHARACTERS = 200
 _COUNT = {"ge": 0, "lt": 2**63}
-_NOT_SELECTIVE = {"selective": False, "short_asks": False}  # as an earlier controller leaves unsaid
 _MEASURE = {"ge": 0, "le": 1e18}
 
 
@@ -25,8 +24,9 @@ class _Message:
 
     @classmethod
     def from_fields(cls, values: Mapping[str, Any]) -> Self:
-        """Takes every field from `values`, and raises KeyError if one is missing."""
-        return cls(**{each.name: values[each.name] for each in fields(cls)})
+        """Takes the fields from `values`, and raises KeyError if one with no default is missing."""
+        wanted = (f.name for f in fields(cls) if f.name in values or f.default is MISSING)
+        return cls(**{name: values[name] for name in wanted})
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,9 @@ class Progress(_Message):
     # Of step_bytes, the part that is a reduce-scatter beside an all-gather.
     paired_share: float = field(default=0.0, metadata={"ge": 0, "le": 1})
     round_trip_s: float | None = field(default=None, metadata={"gt": 0, "le": 1e6})
+    overlap_s: float = field(default=0.0, metadata=_MEASURE)  # of compute, beside an all-reduce
+    tail_share: float = field(default=1.0, metadata={"ge": 0, "le": 1})  # of step_bytes, after that
+    turned_away: int = field(default=0, metadata=_COUNT)  # times that a borrowed region was busy
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,7 @@ class Registration(_Message):
         metadata={"gt": 0, "le": CELL_BYTES * MAX_CELLS, "multiple_of": CELL_BYTES}
     )
     needs: Needs = Needs()
+    can_borrow: bool = False  # whether it takes the ring when a switch says that it is busy
 
     @property
     def ranks(self) -> int:
@@ -124,9 +128,15 @@ class Grant(_Message):
     span: int  # the number of slots that a block takes
     members: list[SwitchEndpoint]  # in the order of the registration
     ring_share: float  # of each collective, which goes round the ring beside the switch
-    ring_bps: float  # the rate at which the ring may then send, or 0 for any
-    selective: bool  # whether the switches can send a sum to only some members
-    short_asks: bool  # whether a member may ask for such a sum with a header alone
+    ring_bps: float  # Workers of the first release pace the ring to this, unless it is 0.
+    # An earlier controller leaves the rest unsaid.
+    selective: bool = False  # whether the switches can send a sum to only some members
+    short_asks: bool = False  # whether a member may ask for such a sum with a header alone
+    borrowed: bool = False  # whether the region is another group's
+    # What the model expects. A group that is told these goes on to measure and balance its paths.
+    switch_bps: float = 0
+    ring_alone_bps: float = 0
+    round_trip_s: float = 0
 
 
 @dataclass(frozen=True)
@@ -143,5 +153,5 @@ class HeartbeatReply(_Message):
     def from_json(cls, reply: Mapping[str, Any]) -> Self:
         if lease := reply["lease"]:
             members = [SwitchEndpoint.from_fields(member) for member in lease["members"]]
-            lease = Grant.from_fields({**_NOT_SELECTIVE, **lease, "members": members})
+            lease = Grant.from_fields({**lease, "members": members})
         return cls.from_fields({**reply, "lease": lease})

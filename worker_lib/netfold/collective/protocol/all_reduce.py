@@ -1,14 +1,24 @@
-"""Takes an all-reduce's blocks through the switch, round the ring, or along both at once."""
+"""Takes an all-reduce's blocks through the switch, round the ring, or along both at once.
+
+When both paths are used, they share out the work as they go. The ring takes a segment from the
+front of what is left, and the switch starts on all the rest. If the switch is still far from the
+end when the segment is done, the members halt, and divide what is left anew. So the ring never
+waits long for a switch that is slower than expected.
+"""
+
+import math
 
 from netfold.collective.codec.operand import Form, WholeOperand
 from netfold.collective.codec.rows import Rows
 from netfold.collective.protocol.config import GroupConfig
 from netfold.collective.protocol.host import Host
-from netfold.collective.protocol.paths import PathSelector
+from netfold.collective.protocol.paths import PathSelector, Vote
 from netfold.collective.protocol.ring import MismatchError, Segment
 from netfold.collective.protocol.session import Session
 from netfold.collective.protocol.stream import Stream
 from netfold.collective.protocol.waiting import Waiting
+
+_SEGMENT_SLACK = 1.1  # A segment that is a little too long costs less than a vote on another.
 
 
 class AllReducer:
@@ -46,38 +56,53 @@ class AllReducer:
         yield from session.await_steady()
         # A member that began this run before the halt may be waiting for its ring share.
         if not session.over and operand.suits_a_switch:
-            blocks = yield from self._run(session, operand, blocks)
-        if blocks:
-            yield from self._paths.leave_session()
+            return (
+                yield from self._run(session, operand, blocks, self._ring_part(operand, blocks))
+            )
+        yield from self._paths.leave_session()
         return blocks
 
-    def _run(self, session: Session, operand: WholeOperand, blocks: range) -> Waiting[range]:
-        """Returns the blocks that the run has not summed."""
-        paths = self._paths
-        run, ring_blocks = self._split(operand, blocks, session.split.ring_share)
+    def _run(
+        self,
+        session: Session,
+        operand: WholeOperand,
+        blocks: range,
+        ring_part: range,
+        vote: Vote | None = None,
+    ) -> Waiting[range]:
+        """Returns the blocks that neither path has summed. `vote` is one held on `ring_part`."""
+        paths, run = self._paths, blocks[len(ring_part) :]
         if operand.form is Form.ROWS:
             feed = self._rows.feed
         else:
             feed = self._host.open_feed(operand.feed, run, session.stream.offer.window)
         session.begin(feed, run, operand.salt + paths.number, paths.now_s)
-        try:
-            if ring_blocks:
-                yield from self._on_ring(operand, ring_blocks)
-        except MismatchError:
-            yield from paths.leave_session()
-            raise
+        if ring_part:
+            try:
+                vote = vote or (yield from paths.vote(operand, blocks, Segment(ring_part)))
+            except MismatchError:
+                yield from paths.leave_session()
+                raise
+            yield from self._sum_segment(operand, ring_part, vote)
+            if self._ring_part(operand, session.unfinished):
+                paths.halt()
         yield from session.await_run()
         self._host.close_feed()
         summed = range(run.start, session.unfinished.start)
         paths.counts["switch_bytes"] += operand.summed_bytes(summed)
+        if session.unfinished:
+            yield from paths.leave_session()
         return session.unfinished
 
-    def _split(self, operand: WholeOperand, blocks: range, share: float) -> tuple[range, range]:
+    def _ring_part(self, operand: WholeOperand, blocks: range) -> range:
+        """Returns the segment that the ring should sum beside the switch. It may be empty."""
+        split = self._paths.split
         size_bytes = len(blocks) * self._config.numbers.block_bytes
-        if size_bytes < self._config.min_split_bytes or operand.form is Form.ROWS:
-            return blocks, range(0)
-        cut = max(1, round(len(blocks) * (1 - share)))
-        return blocks[:cut], blocks[cut:]
+        if size_bytes < split.min_bytes or operand.form is Form.ROWS or len(blocks) < 2:
+            return range(0)
+        share = min(len(blocks) - 1, math.ceil(split.ring_share * len(blocks)))
+        segments = math.ceil(share / self._config.segment_blocks)
+        return blocks[: share and share // segments]
 
     def chain(self, current: WholeOperand, following: WholeOperand) -> None:
         """Offers to start the next all-reduce's run as soon as the current one has been sent."""
@@ -85,7 +110,7 @@ class AllReducer:
         if (
             session
             and session.unfinished
-            and not (session.split.ring_share or self._config.layout.shares_memory)
+            and not (self._paths.split.ring_share or self._config.layout.shares_memory)
             and following.form is Form.LANES
             and following.in_place
             and not current.conflicts_with(following)
@@ -117,17 +142,21 @@ class AllReducer:
 
     def _on_ring(self, operand: WholeOperand, blocks: range) -> Waiting[range]:
         """Sums segments until none is left or a session starts, and returns the other blocks."""
-        paths, depth = self._paths, self._config.segment_blocks
+        paths = self._paths
         stream = yield from paths.await_lease(operand, blocks)
         while True:
+            part = self._ring_part(operand, blocks) or blocks[: self._config.segment_blocks]
             if operand.form is Form.ROWS:
                 segment = Segment(rows=self._rows, row_bytes=operand.size_bytes)
             else:
-                segment = Segment(blocks[:depth])
+                segment = Segment(part)
             vote = yield from paths.vote(operand, blocks, segment, stream)
-            if operand.suits_a_switch and not (paths.session or vote.needs_ring):
+            if operand.suits_a_switch and not vote.needs_ring:
                 if vote.stream:
-                    paths.start_session(vote.stream, vote.split)
+                    session = paths.start_session(vote.stream)
+                    longest = _SEGMENT_SLACK * len(self._ring_part(operand, blocks))
+                    if len(part) <= min(longest, len(blocks) - 1):
+                        return (yield from self._run(session, operand, blocks, part, vote))
                 if vote.stream or self._config.switch_only:
                     # The vote has filled in the other members' rows, which the switch would add to.
                     self._fill_rows(operand)
@@ -137,11 +166,14 @@ class AllReducer:
             if operand.form is Form.ROWS:
                 paths.counts["ring_bytes"] += operand.size_bytes
                 return range(0)
-            yield from paths.ring.sum(vote.place)
-            paths.counts["ring_bytes"] += operand.summed_bytes(segment.blocks)
-            if not (blocks := blocks[depth:]):
+            yield from self._sum_segment(operand, part, vote)
+            if not (blocks := blocks[len(part) :]):
                 return blocks
             stream = paths.lease_to_propose(operand, blocks)
+
+    def _sum_segment(self, operand: WholeOperand, part: range, vote: Vote) -> Waiting[None]:
+        yield from self._paths.sum_on_ring(vote)
+        self._paths.counts["ring_bytes"] += operand.summed_bytes(part)
 
 
 def _fits(stream: Stream, operand: WholeOperand, blocks: range) -> bool:

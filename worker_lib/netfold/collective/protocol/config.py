@@ -18,7 +18,6 @@ class GroupConfig:
     switch_only: bool = False
     segment_bytes: int = SEGMENT_BYTES
     chunk_bytes: int = CHUNK_BYTES
-    min_split_bytes: int = 2**20  # below this, a round of ballots costs more than the ring gains
 
     @property
     def segment_blocks(self) -> int:

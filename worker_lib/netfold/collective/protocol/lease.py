@@ -101,7 +101,8 @@ class LeaseState:
 
     def probe_deadline_s(self) -> float:
         """Until this time, it is better to wait for the switch's echo than to take the ring."""
-        probing = self.stream and self.stream.state == StreamState.PROBING
+        stream = self.stream
+        probing = stream and stream.state == StreamState.PROBING and not self.offer.borrowed
         return self._offered_s + _FIRST_PROBE_WAIT_S if probing else -math.inf
 
     def why_not_ready(self) -> str:
@@ -119,6 +120,8 @@ class LeaseState:
         if fault := self._route_fault(without):
             return fault
         if not without or now_s - self._offered_s < _CHANGEOVER_S:
+            return ""
+        if self.offer.borrowed and self.stream.status.shares_region:  # it is only busy
             return ""
         # A ballot may have been sent long ago, before the offer or before its echo.
         self._segments_without += 1

@@ -53,6 +53,7 @@ class LeaseOffer(Message):
     span: int = 1
     selective: bool = False  # whether the switch can send a sum to only some members
     short_asks: bool = False  # whether a member may ask for such a sum with a header alone
+    borrowed: bool = False  # whether the region is another group's, and so may be busy
 
     def is_valid(self, layout: Layout) -> bool:
         fits = 0 < 2 * self.window * self.span <= _MAX_SLOTS and self.port < 2**16

@@ -3,7 +3,6 @@
 from collections import deque
 
 from netfold.collective.protocol.messages import LeaseOffer
-from netfold.collective.protocol.session import PathSplit
 
 
 class PathLog:
@@ -21,14 +20,17 @@ class PathLog:
         else:
             self.remark = "sharded collectives take the host ring: the switch's program lacks them"
 
-    def note_switch(self, offer: LeaseOffer, split: PathSplit) -> None:
+    def note_switch(self, offer: LeaseOffer, beside_ring: bool) -> None:
         self._warned = False
+        how = "lent it another group's" if offer.borrowed else "granted"
         self.description = (
-            f"through the switch at {offer.host}:{offer.port}: the controller granted"
+            f"through the switch at {offer.host}:{offer.port}: the controller {how}"
             f" {2 * offer.window * offer.span} slots, and every rank reaches it"
         )
-        if split.ring_share:
-            self.description += f"; the ring sums {split.ring_share:.0%} of each large tensor"
+        if offer.borrowed:
+            self.description += "; the ring takes over while those slots are busy"
+        elif beside_ring:
+            self.description += "; the ring sums a share of each large tensor"
 
     def note_ring(self, reason: str) -> None:
         """An empty reason means that the ranks are only between two leases."""

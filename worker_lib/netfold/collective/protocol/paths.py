@@ -6,18 +6,20 @@ from typing import NamedTuple
 
 from netfold.collective import native
 from netfold.collective.codec.operand import Operand
+from netfold.collective.protocol.balance import PathBalancer, PathSplit
 from netfold.collective.protocol.config import GroupConfig
 from netfold.collective.protocol.host import Host
 from netfold.collective.protocol.lease import LeaseState
 from netfold.collective.protocol.messages import Mailbox, RingOrder
 from netfold.collective.protocol.path_log import PathLog
 from netfold.collective.protocol.ring import Ring, RingPlace, Segment
-from netfold.collective.protocol.session import DAMAGED, SILENT, UNREACHABLE, PathSplit, Session
+from netfold.collective.protocol.session import BUSY, DAMAGED, SILENT, UNREACHABLE, Session
 from netfold.collective.protocol.stream import Stream
 from netfold.collective.protocol.waiting import Waiting
 from netfold.errors import CollectiveError
 
 _SWITCH_ONLY_WAIT_S = 5.0  # how long NETFOLD_PATH=switch waits for a lease that is being replaced
+_SLOW = "the switch is overloaded, or slower than the ring"
 
 
 class Vote(NamedTuple):
@@ -39,8 +41,8 @@ class Vote(NamedTuple):
 
     @property
     def split(self) -> PathSplit:
-        split = PathSplit(self.ballots[0].ring_share, self.ballots[0].ring_bps)
-        if not (0 <= split.ring_share <= 1 and 0 <= split.ring_bps < 2**63):
+        split = PathSplit(self.ballots[0].ring_share, self.ballots[0].min_split_bytes)
+        if not (0 <= split.ring_share <= 1 and split.min_bytes >= 0):
             raise CollectiveError("rank 0 split the collective between the paths in no valid way")
         return split
 
@@ -56,7 +58,8 @@ class PathSelector:
         self.mailbox, self.ring, self._host, self._config = mailbox, ring, host, config
         self.lease = LeaseState(mailbox, config.numbers, config.key)
         self.session: Session | None = None
-        self.split = PathSplit()  # rank 0's LeaseDistributor sets it, and its ballots carry it
+        self.balancer = PathBalancer(len(config.layout.hosts))  # only rank 0's is advised
+        self.split = PathSplit()  # as of the last vote, so it is the same on every member
         self.counts: Counter[str] = Counter()
         self.path_log = PathLog()
         self.wake_s = math.inf
@@ -80,11 +83,6 @@ class PathSelector:
         return self.lease.stream
 
     @property
-    def ring_bps(self) -> float:
-        """The maximum rate at which the ring should send, or 0 for any rate."""
-        return self.session.split.ring_bps if self.session and self.session.live else 0
-
-    @property
     def is_ahead(self) -> bool:
         """Whether the stream has begun the next collective's run by itself."""
         return bool(self.session and self.session.stream_is_ahead)
@@ -98,6 +96,7 @@ class PathSelector:
     def advance(self, now_s: float) -> None:
         self.now_s = now_s
         session = self.session
+        self.balancer.advance(now_s)
         self.lease.advance(now_s, bool(session and not session.settled))
         if self.mailbox.holds(RingOrder):
             self._orders += [order.members for _, order in self.mailbox.take_any(RingOrder)]
@@ -106,12 +105,20 @@ class PathSelector:
 
     def _advance_session(self, session: Session) -> None:
         session.advance(self.now_s)
-        new_split = self.mailbox.rank == 0 and session.split != self._proposed_split()
-        if session.live and (new_split or session.stream is not self.lease.stream):
+        rate_bps = session.stream.take_rate_bps()
+        if session.stream is not self.lease.stream:
             self.halt()
+        elif not self.ring.active:  # Beside a segment, the switch is judged when that ends.
+            if rate_bps is not None:
+                self.balancer.note_switch(rate_bps)
+            if self._needs_a_vote():
+                self.halt()
 
-    def _proposed_split(self) -> PathSplit:
-        return PathSplit() if self._config.switch_only else self.split
+    def _needs_a_vote(self) -> bool:
+        """Whether the ring should now sum tensors for which the members would hold no vote."""
+        return (
+            self.balancer.shuns_switch or self.balancer.split.min_bytes < self.split.min_bytes / 2
+        )
 
     def halt(self, fault: str = "") -> None:
         if self.session:
@@ -133,9 +140,9 @@ class PathSelector:
 
     # Sessions
 
-    def start_session(self, stream: Stream, split: PathSplit) -> Session:
-        session = self.session = Session(self.mailbox, stream, split)
-        self.path_log.note_switch(stream.offer, split)
+    def start_session(self, stream: Stream) -> Session:
+        session = self.session = Session(self.mailbox, stream)
+        self.path_log.note_switch(stream.offer, bool(self.split.ring_share))
         self._advance_session(session)
         return session
 
@@ -148,8 +155,12 @@ class PathSelector:
         for rank, fault in session.faults.items():
             if self._config.switch_only and fault in (SILENT, UNREACHABLE):
                 self._stranded = self._stranded or _no_switch_error(fault, rank)
-            if fault:
+            if fault not in ("", BUSY):
                 self._fault = fault
+        if SILENT in session.faults.values():
+            self.balancer.note_silence()
+        if BUSY in session.faults.values():
+            self.counts["turned_away"] += 1
 
     # Votes
 
@@ -157,7 +168,7 @@ class PathSelector:
         # A block whose sum failed its check is done again on the ring.
         if self.session or (self._fault == DAMAGED and not self._config.switch_only):
             return None
-        stream = self.lease.ready_stream()
+        stream = None if self.balancer.shuns_switch else self.lease.ready_stream()
         return stream if stream and operand.suits_a_switch and stream.has_room_for(blocks) else None
 
     def await_lease(self, operand: Operand, blocks: range) -> Waiting[Stream | None]:
@@ -200,7 +211,7 @@ class PathSelector:
             operand.salt + (self.number << 32) + len(left),
             stream.offer.lease if stream else 0,
             partner,
-            *self._proposed_split(),
+            *self.balancer.split,
             len(self._orders) - 1,
             divided,
             self._met_nonfinite,
@@ -212,10 +223,25 @@ class PathSelector:
         # So the switch is blamed only now that they are known to agree.
         if self._stranded:
             raise self._stranded
-        if not stream or any(ballot.lease != stream.offer.lease for ballot in ballots.values()):
-            return Vote(place, ballots, None)
-        self._fault = ""
-        return Vote(place, ballots, stream)
+        if stream and all(ballot.lease == stream.offer.lease for ballot in ballots.values()):
+            vote, self._fault = Vote(place, ballots, stream), ""
+        else:
+            vote = Vote(place, ballots, None)
+        self.split = vote.split if vote.stream or self.session else PathSplit()
+        return vote
+
+    def sum_on_ring(self, vote: Vote) -> Waiting[None]:
+        """Sums the segment of this vote, and times it and any run beside it."""
+        session, began_s, sent_bytes = self.session, self.now_s, self.ring.status.sent_bytes
+        unfinished = len(session.unfinished) if session else 0
+        yield from self.ring.sum(vote.place)
+        elapsed_s, sent_bytes = self.now_s - began_s, self.ring.status.sent_bytes - sent_bytes
+        if not session:
+            self.balancer.note_ring(sent_bytes, elapsed_s)
+        elif session.live:
+            switch_bytes = (unfinished - len(session.unfinished)) * self._config.numbers.block_bytes
+            until_s = self.now_s if session.unfinished else session.stream.status.progress_s
+            self.balancer.note_both(sent_bytes, elapsed_s, switch_bytes, until_s - began_s)
 
     def _place(self) -> RingPlace:
         if self._order not in self._places:
@@ -229,8 +255,12 @@ class PathSelector:
     def note_fallback(self, vote: Vote) -> None:
         if self._fault:
             self.counts["fallbacks"] += 1
-        leases = {rank: ballot.lease for rank, ballot in vote.ballots.items()}
-        self.path_log.note_ring(self._fault or self.lease.why_on_ring(leases, self.now_s))
+            self.path_log.note_ring(self._fault)
+        elif self.balancer.shuns_switch and self.lease.stream:
+            self.path_log.note_ring(_SLOW if self.balancer.has_timed_ring else "")
+        else:
+            leases = {rank: ballot.lease for rank, ballot in vote.ballots.items()}
+            self.path_log.note_ring(self.lease.why_on_ring(leases, self.now_s))
         self._fault = ""
 
 

@@ -34,7 +34,7 @@ enum ring_state {
 /* What a member tells all the others before each segment. ring.py says what the fields mean. */
 struct ballot {
     uint64_t salt, lease, partner;
-    double ring_share, ring_bps;
+    double ring_share, min_split_bytes;
     uint32_t order;
     uint16_t divided, nonfinite;
 };

@@ -9,7 +9,7 @@ Before each segment, every member's ballot reaches every other, so all decide al
                  its last session met one.
     partner      Names the collective that could cross the switch beside this one, or is 0.
     order        How many new orders of the ring it has had from rank 0.
-    ring_share, ring_bps   The split to use under that lease. Only member 0's counts.
+    ring_share, min_split_bytes   The split to use from now on. Only member 0's counts.
 """
 
 import ctypes

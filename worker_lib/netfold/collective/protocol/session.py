@@ -8,7 +8,6 @@ A selective run that is cut short cannot be replayed (run.h), so the members dis
 """
 
 from enum import Enum, auto
-from typing import NamedTuple
 
 from netfold.collective import native
 from netfold.collective.codec.operand import WholeOperand
@@ -22,20 +21,15 @@ UNREACHABLE = "the switch cannot be reached"
 REFUSED = "the switch refused the lease"
 DAMAGED = "a sum failed its check"
 SUM_LOST = "the switch lost a sum"
+BUSY = "another group holds the borrowed region"
 _FAULTS: dict[int, str] = {
     StreamState.MET_NONFINITE: "",
     StreamState.DAMAGED: DAMAGED,
     StreamState.SILENT: SILENT,
     StreamState.UNREACHABLE: UNREACHABLE,
     StreamState.REFUSED: REFUSED,
+    StreamState.TURNED_AWAY: BUSY,
 }
-
-
-class PathSplit(NamedTuple):
-    """The share of each collective that goes round the ring beside the switch, and its pacing."""
-
-    ring_share: float = 0
-    ring_bps: float = 0
 
 
 class Phase(Enum):
@@ -50,8 +44,8 @@ class Session:
     `advance` raises CollectiveError if a peer's account of how far it got cannot be true.
     """
 
-    def __init__(self, mailbox: Mailbox, stream: Stream, split: PathSplit) -> None:
-        self.stream, self.split = stream, split
+    def __init__(self, mailbox: Mailbox, stream: Stream) -> None:
+        self.stream = stream
         self.phase = Phase.LIVE
         self.faults: dict[int, str] = {}  # by each member's leader, once settled
         self.met_nonfinite = False  # whether that is what stopped this member

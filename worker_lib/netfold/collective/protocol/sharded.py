@@ -15,7 +15,7 @@ from netfold.collective.protocol.config import GroupConfig
 from netfold.collective.protocol.host import Host
 from netfold.collective.protocol.paths import PathSelector
 from netfold.collective.protocol.ring import Segment
-from netfold.collective.protocol.session import PathSplit, Session
+from netfold.collective.protocol.session import Session
 from netfold.collective.protocol.stream import Stream
 from netfold.collective.protocol.waiting import Waiting
 
@@ -34,7 +34,7 @@ class ShardMover:
         paths, max_depth = self._paths, self._max_depth(operand)
         session = paths.session
         # Only a vote can find a partner, but a rooted collective has none to look for.
-        if session and operand.is_rooted and self._prefers(session.stream, session.split, operand):
+        if session and operand.is_rooted and self._prefers(session.stream, operand):
             yield from self._on_switch(session, operand, None, max_depth)
         depth = max_depth if operand.is_rooted else max(1, max_depth // _FIRST_SEGMENT_PARTS)
         while operand.left:
@@ -55,8 +55,8 @@ class ShardMover:
         partner = offered if vote.is_paired else None
 
         if operand.suits_a_switch and not vote.needs_ring:
-            if vote.stream and self._prefers(vote.stream, vote.split, operand, partner):
-                session = paths.start_session(vote.stream, vote.split)
+            if vote.stream and self._prefers(vote.stream, operand, partner):
+                session = paths.start_session(vote.stream)
                 yield from self._on_switch(session, operand, partner, depth)
                 return
             if vote.stream:
@@ -65,23 +65,19 @@ class ShardMover:
                 return
             else:
                 paths.note_fallback(vote)
-        yield from paths.ring.sum(vote.place)
+        yield from paths.sum_on_ring(vote)
         paths.counts["ring_bytes"] += operand.take(depth)
         if partner:  # the policy is told what a lease would have gained
             _count_as_paired(operand, partner, min(depth, len(partner.left)))
 
     def _prefers(
-        self,
-        stream: Stream,
-        split: PathSplit,
-        operand: ShardedOperand,
-        partner: ShardedOperand | None = None,
+        self, stream: Stream, operand: ShardedOperand, partner: ShardedOperand | None = None
     ) -> bool:
         """Whether to take the switch. Every member knows the same, and so decides alike."""
         if not (stream.offer.selective and operand.suits_a_switch):
             return False
         # A lease that needs the ring beside it is too small to fill a link alone.
-        fills_links = stream.offer.short_asks and not split.ring_share
+        fills_links = stream.offer.short_asks and not self._paths.split.ring_share
         can_gain = fills_links and len(self._config.layout.hosts) > 2
         return self._config.switch_only or (can_gain and (operand.is_rooted or bool(partner)))
 

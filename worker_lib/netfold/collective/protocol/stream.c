@@ -14,9 +14,11 @@ enum {
     FAILED_CHECKS = 3,   /* a sum gets this many tries, since a result may be damaged in transit */
     SILENT_TIMEOUTS = 8, /* in a row, or a rank that was itself paused would blame the switch */
     BATCH = 48,          /* packets worth waiting for: one segmentation offload */
+    METERED_BLOCKS = 256, /* a run of this many, or of two windows, is long enough to be timed */
 };
 #define SILENCE_S 0.6
 #define MAX_PROBE_INTERVAL_S 0.5
+#define BUSY_PROBE_INTERVAL_S 0.02
 
 /* A packet that was sent and, once it is held, its result. */
 struct record {
@@ -176,6 +178,13 @@ static void write_probe(struct stream *stream, double now_s, uint8_t *packet) {
     stream->status.timer_s = now_s + fmin(MAX_PROBE_INTERVAL_S, 0.01 * ++stream->timeouts);
 }
 
+/* It is sent once. If it is lost, the switch lets go of the region after a time-out. */
+static void write_release(struct stream *stream, uint8_t *packet) {
+    struct header header = own_header(stream, RELEASE, 0);
+    write_header(&header, packet);
+    stream->status.holds_region = false;
+}
+
 static void announce(const struct stream *stream, const struct run *run, struct header *header) {
     uint32_t data_seq = header->seq + run->lead;
     if (data_seq >= run->data_end) {
@@ -210,6 +219,7 @@ static void write_contribution(struct stream *stream, struct record *record, dou
     write_header(&header, packet);
     record->order = ++stream->sent_order[record->is_long];
     record->sent_s = now_s;
+    stream->status.holds_region = true;
 }
 
 /* The result that announced the block which `seq` carries, if it carries one. */
@@ -342,6 +352,8 @@ static void retransmit_lost(struct stream *stream, double now_s, struct batch *b
 
 void stream_emit(struct stream *stream, double now_s, struct batch *batch) {
     struct stream_status *status = &stream->status;
+    if (status->state != RUNNING && status->shares_region && status->holds_region)
+        write_release(stream, append_packet(batch, stream, false));
     if (status->state == PROBING && now_s >= status->timer_s)
         write_probe(stream, now_s, append_packet(batch, stream, true));
     if (status->state == RUNNING && now_s >= status->timer_s) {
@@ -385,6 +397,18 @@ static void apply_result(struct stream *stream, const struct record *record) {
     }
 }
 
+/* The wait for a run's first result is left out, since it is mostly for the last member to begin. */
+static void meter_results(struct stream *stream, uint32_t from, double now_s) {
+    const struct run *run = &stream->run;
+    struct stream_status *status = &stream->status;
+    uint32_t blocks = run->data_end - run->first_data_seq;
+    bool is_long = blocks >= METERED_BLOCKS || blocks >= 2 * stream->config.window;
+    if (!is_long || run->feed.raw || from + run->lead <= run->first_data_seq) return;
+    uint32_t summed = status->frontier > run->first_data_seq ? status->frontier - from : 0;
+    throughput_note(&status->throughput, summed, now_s - status->progress_s,
+                    fmin(status->min_round_trip_s, MAX_RTO_S));
+}
+
 static void apply_held_results(struct stream *stream, double now_s) {
     struct stream_status *status = &stream->status;
     uint32_t from = status->frontier;
@@ -395,6 +419,7 @@ static void apply_held_results(struct stream *stream, double now_s) {
     }
     stream->may_have_lost |= status->frontier == from;
     if (status->frontier == from) return;
+    meter_results(stream, from, now_s);
     status->progress_s = now_s;
     if (status->state != RUNNING || status->frontier < stream->next) return;
     const struct header *announcement = announcement_of(stream, stream->next);
@@ -461,14 +486,27 @@ static void take_result(struct stream *stream, const struct header *header, cons
     apply_held_results(stream, now_s);
 }
 
+static void take_busy(struct stream *stream, const struct header *header, double now_s) {
+    struct stream_status *status = &stream->status;
+    if (status->state == PROBING) status->timer_s = fmin(status->timer_s, now_s + BUSY_PROBE_INTERVAL_S);
+    /* An answer to a probe, or to a packet of an earlier run, says nothing of this run. */
+    if (status->state == RUNNING && header->seq >= status->frontier && header->seq < stream->next)
+        status->state = TURNED_AWAY;
+}
+
 void stream_receive(struct stream *stream, const uint8_t *packet, size_t size, double now_s) {
     struct stream_status *status = &stream->status;
     struct header header;
     if (!read_header(packet, size, &header) || header.lease != stream->config.lease ||
-        header.secret != stream->config.secret || header.kind < RESULT || header.kind > ECHO) {
+        header.secret != stream->config.secret || header.kind < RESULT || header.kind > BUSY) {
         status->bad_packets++;
-    } else if (header.kind == REFUSAL) {
+        return;
+    }
+    status->shares_region |= header.flags & FLAG_SHARED;
+    if (header.kind == REFUSAL) {
         if (status->state <= RUNNING) status->state = REFUSED;
+    } else if (header.kind == BUSY) {
+        take_busy(stream, &header, now_s);
     } else if (header.kind == ECHO) {
         if (status->state == PROBING) stream_restart(stream, IDLE, status->frontier);
     } else if (status->state == RUNNING && header.kind == RESULT) {

@@ -10,18 +10,20 @@
 #define NETFOLD_STREAM_H
 
 #include "codec/feed.h"
+#include "protocol/throughput.h"
 #include "protocol/wire.h"
 
 enum state {
     PROBING, /* the switch has yet to confirm the lease */
     IDLE,
     RUNNING,
-    /* From here on the stream sends nothing until it is restarted. */
+    /* From here on the stream sends nothing but a release until it is restarted. */
     MET_NONFINITE, /* the next block holds a NaN or an infinity, which needs the ring */
     DAMAGED,       /* a sum keeps failing its check */
     SILENT,
     UNREACHABLE,
     REFUSED,
+    TURNED_AWAY, /* another lease holds the region that this one borrows */
 };
 
 struct stream_config {
@@ -40,6 +42,8 @@ struct stream_config {
 struct stream_status {
     uint32_t state, frontier;
     uint32_t provisional; /* whether the frontier lies inside a selective run */
+    bool shares_region;   /* the switch has said that other leases use the region too */
+    bool holds_region;    /* this member has contributed since its last release */
     uint64_t runs;       /* begun so far, chained ones included */
     uint64_t next_block; /* the first of the latest run that is not yet summed */
     uint64_t retransmits, bad_packets, failed_checks;
@@ -49,6 +53,7 @@ struct stream_status {
     /* The minimum, the sum and the number of round-trip times, over full packets sent only once. */
     double min_round_trip_s, round_trip_total_s;
     uint64_t round_trips;
+    struct throughput throughput;
 };
 
 /* Holds packets of one size, end to end. */

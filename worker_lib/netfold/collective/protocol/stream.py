@@ -24,6 +24,10 @@ class StreamState(IntEnum):
     SILENT = 5
     UNREACHABLE = 6
     REFUSED = 7
+    TURNED_AWAY = 8
+
+
+_SENDING = frozenset((StreamState.PROBING, StreamState.RUNNING))
 
 
 class Stream:
@@ -34,10 +38,24 @@ class Stream:
         self.handle = native.allocate(self, "stream", config)
         self.status = library.stream_status(self.handle).contents
         self.packet_bytes = HEADER_BYTES + 4 * config.words
+        self._throughput, self._samples_taken = self.status.throughput, 0
 
     @property
     def state(self) -> int:
         return int(self.status.state)
+
+    @property
+    def has_packets_to_send(self) -> bool:
+        status = self.status
+        return status.state in _SENDING or bool(status.shares_region and status.holds_region)
+
+    def take_rate_bps(self) -> float | None:
+        """Returns the rate at which blocks are being summed, if there is a new estimate."""
+        meter = self._throughput
+        if meter.count == self._samples_taken or not meter.alerts:
+            return None
+        self._samples_taken = meter.count
+        return float(8 * (self.packet_bytes - HEADER_BYTES) * meter.blocks_per_s)
 
     def has_room_for(self, blocks: range) -> bool:
         return bool(self.status.frontier + len(blocks) + 3 * self.offer.window < SEQ_LIMIT)

@@ -18,9 +18,10 @@ enum {
     FLAG_UNCHAINED = 2, /* the sender has no following run to announce */
     FLAG_SELECTIVE = 4, /* the sum goes only to the members that ask, and the rest get its header */
     FLAG_ASKS = 8,
+    FLAG_SHARED = 16, /* the switch shares this lease's region in time, and wants a release */
 };
 
-enum kind { CONTRIBUTION = 1, PROBE, RESULT, WAITING, REFUSAL, ECHO };
+enum kind { CONTRIBUTION = 1, PROBE, RESULT, WAITING, REFUSAL, ECHO, BUSY, RELEASE };
 
 /* In host order, without the version and the checksum. */
 struct header {

@@ -1,18 +1,13 @@
 """Moves a rank's tensor bytes: loop.c, as a Python object."""
 
 import ctypes
-import socket
-import struct
 
 from netfold.collective import native
 from netfold.collective.native import library
 from netfold.collective.protocol.rank import RankStateMachine
-from netfold.collective.protocol.stream import Stream, StreamState
+from netfold.collective.protocol.stream import Stream
 from netfold.collective.transport.rendezvous import Mesh
 from netfold.collective.transport.switch_socket import SwitchSocket
-
-_SO_MAX_PACING_RATE = 47
-_SENDING = frozenset((StreamState.PROBING, StreamState.RUNNING))
 
 
 class DataLoop:
@@ -29,7 +24,6 @@ class DataLoop:
         doorbells = mesh.shared.doorbells if mesh.shared else []
         self._doorbells = (ctypes.c_int * len(doorbells))(*doorbells)
         self._loop = native.Loop(seat=machine.host.seat, interrupt=interrupt)
-        self._paced_bps = 0.0
         self._routed_lease = 0
 
     @property
@@ -38,7 +32,7 @@ class DataLoop:
 
     def _sending_stream(self) -> Stream | None:
         stream = self._machine.stream
-        return stream if stream and stream.status.state in _SENDING else None
+        return stream if stream and stream.has_packets_to_send else None
 
     def follow_machine(self) -> None:
         """Acts on what the machine has just decided."""
@@ -49,15 +43,6 @@ class DataLoop:
         if lease.stream and lease.offer.lease != self._routed_lease:
             self._routed_lease = lease.offer.lease
             lease.report_route(*self._switch.face(lease.stream))
-        if self._paced_bps != machine.paths.ring_bps:
-            self._pace(machine.paths.ring_bps)
-
-    def _pace(self, rate_bps: float) -> None:
-        """TCP would fill the link's queue, and that would lengthen the switch's round trip."""
-        self._paced_bps = rate_bps
-        bytes_per_second = struct.pack("q", round(rate_bps / 8) or -1)
-        for connection in self._ring_sockets.values():
-            connection.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, bytes_per_second)
 
     def run(self, until_s: float) -> bool:
         """Returns when the machine has news, or at `until_s`, and says if it was interrupted."""

@@ -28,7 +28,7 @@ enum { INTERRUPT, SWITCH, PREVIOUS, NEXT, DOORBELL, DESCRIPTORS };
 
 /* The loop returns when any of this changes. */
 struct news {
-    uint64_t stream_state, runs, ring_state, published, misled;
+    uint64_t stream_state, runs, alerts, ring_state, published, misled;
 };
 
 static struct news news_of(const struct loop *loop) {
@@ -36,6 +36,7 @@ static struct news news_of(const struct loop *loop) {
     if (loop->stream) {
         news.stream_state = stream_status(loop->stream)->state;
         news.runs = stream_status(loop->stream)->runs;
+        news.alerts = stream_status(loop->stream)->throughput.alerts;
     }
     if (loop->ring) news.ring_state = ring_status(loop->ring)->state;
     if (loop->doorbells) {

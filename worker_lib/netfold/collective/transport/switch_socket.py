@@ -17,8 +17,8 @@ _IP_MTU_DISCOVER, _IP_PMTUDISC_DO = 10, 2
 class SwitchSocket:
     """Starts on the rank's own address, and unless pinned moves to the one facing the switch."""
 
-    def __init__(self, udp: socket.socket, offload: bool, pinned: bool) -> None:
-        self._offload, self._pinned = offload, pinned
+    def __init__(self, udp: socket.socket, offload: bool, pinned: bool, dscp: int) -> None:
+        self._offload, self._pinned, self._dscp = offload, pinned, dscp
         self._adopt(udp)
 
     def _adopt(self, udp: socket.socket) -> None:
@@ -27,6 +27,8 @@ class SwitchSocket:
         udp.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _SEND_TIMEOUT)
         # A switch cannot sum a fragment.
         udp.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, _IP_PMTUDISC_DO)
+        # A window-limited stream slows down behind the ring's queue, so it has its own class.
+        udp.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, self._dscp << 2)
         self._udp = udp
         self._switch: tuple[str, int] | None = None
         self._handle: int = library.udp_new(udp.fileno(), self._offload)
