@@ -3,6 +3,7 @@ import json
 import pytest
 
 from netfold_controller.memory.policies.loading import BUILT_IN
+from tests.docs.pages import ROOT
 from tests.harness.in_process import call_netfold, output
 from tests.public_data import public_data
 
@@ -38,8 +39,10 @@ def test_a_public_trace_gives_the_figures_on_its_page():
     command = "bench", "public-traces", "--data", public_data(""), "--case", "itp-01"
     (result,) = output(*command, "--json")["results"]
     assert (result["jobs"], result["slots"]) == (54, 393)
-    assert result["policies"]["deadline"]["avoidable_misses"] == 2
-    assert "2, 0.749" in output(*command)
+    assert result["policies"]["deadline"]["avoidable_misses"] == 4
+    printed = output(*command).splitlines()[-1]
+    page = (ROOT / "docs/benchmarks/policies.md").read_text()
+    assert printed.split() in [line.replace("|", " ").split() for line in page.splitlines()]
 
 
 def test_a_labs_results_are_set_beside_their_simulation(tmp_path):
@@ -55,7 +58,7 @@ def test_a_labs_results_are_set_beside_their_simulation(tmp_path):
     ("arguments", "message"),
     [
         (["public-traces"], "--data or NETFOLD_DATA"),
-        (["public-traces", "--data", "."], "cluster03.csv: there is no such trace"),
+        (["public-traces", "--data", "."], "cluster02.csv: there is no such trace"),
         (["public-traces", "--data", ".", "--case", "itp-3"], "did you mean 'itp-03'?"),
         (["simulator-accuracy", "absent"], "results.json: cannot read it"),
         (["simulator-accuracy", "."], "job 'only' did not finish in run 1"),

@@ -5,6 +5,7 @@ import pytest
 from netfold.errors import InputError
 from netfold_controller.memory.policies.loading import PolicyChoice
 from netfold_controller.simulator.models import MEASURED
+from netfold_controller.simulator.scenario import Scenario
 from netfold_controller.simulator.study import Study
 from netfold_controller.simulator.traces import load_trace
 from tests.public_data import public_data
@@ -18,15 +19,26 @@ def test_a_models_speed_is_within_two_percent_of_the_published_one(name):
     assert fitted == pytest.approx([float(row["1"]) for row in rows], rel=0.02)
 
 
-def test_on_cluster_03_deadline_avoids_85_percent_of_the_misses_and_is_no_slower():
-    study = Study(load_trace(public_data("itp-traces/cluster03.csv")))
-    static, fcfs, fair, deadline = (
-        study.simulate(PolicyChoice(name=name), study.capacity()).metrics
-        for name in ("static", "fcfs", "fair", "deadline")
-    )
+def run_on_cluster_03(policies, **changes):
+    study = Study(load_trace(public_data("itp-traces/cluster03.csv")), Scenario(**changes))
+    return [study.simulate(PolicyChoice(name=name), study.capacity()).metrics for name in policies]
+
+
+def test_with_lengths_10_percent_wrong_deadline_has_at_most_60_percent_of_edfs_misses():
+    edf, deadline, shared = run_on_cluster_03(["edf", "deadline", "shared"], length_error=0.1)
     assert deadline.jobs == 1912
-    assert deadline.avoidable_misses <= 0.15 * min(m.avoidable_misses for m in (static, fcfs, fair))
-    assert deadline.mean_jct_s <= min(0.85 * static.mean_jct_s, fair.mean_jct_s)
+    assert deadline.avoidable_misses <= 0.6 * edf.avoidable_misses
+    assert deadline.mean_jct_s <= min(edf.mean_jct_s, shared.mean_jct_s)
+
+
+def test_with_exact_lengths_deadline_is_no_worse_than_edf():
+    edf, deadline = run_on_cluster_03(["edf", "deadline"])
+    assert deadline.avoidable_misses <= edf.avoidable_misses
+    assert deadline.mean_jct_s <= edf.mean_jct_s
+
+
+def test_on_hosts_of_eight_gpus_only_41_jobs_of_cluster_03_could_use_a_switch():
+    assert run_on_cluster_03(["ring"], gpus_per_host=8)[0].jobs == 41
 
 
 def test_cluster_09_has_no_job_that_could_use_a_switch():

@@ -17,9 +17,10 @@ from netfold_controller.memory.policies.tenant_shares import TenantShares
 class Budget:
     """A budget tracks the free slots of each switch while a policy builds one decision.
 
-    It never exceeds a switch's capacity or a group's limits. A request that does not fit is reduced
-    or ignored, and never raises. With `tenants_first`, it also holds back what each tenant is owed
-    from the groups of all the others, until `spread_the_rest`.
+    It never exceeds a switch's capacity or a group's limits, and grants no lease too small to help.
+    A request that does not fit is reduced or ignored, and never raises. With `tenants_first`, it
+    also holds back what each tenant is owed from the groups of all the others, until
+    `spread_the_rest`.
     """
 
     def __init__(self, snapshot: Snapshot, tenants_first: bool = False) -> None:
@@ -53,7 +54,8 @@ class Budget:
         """Raises a group toward `slots`, as far as there is room, and returns what it then has.
 
         The first reason that gives a group anything is the one shown, unless a later one doubles
-        its slots. The threshold of `decision` never takes a group below a `firm` amount.
+        its slots and is not empty. Neither `pool` nor the threshold of `decision` takes a group
+        below a `firm` amount.
         """
         had = self.slots[group.id]
         slots = min(int(slots), self.most_for(group)) if slots > had else had
