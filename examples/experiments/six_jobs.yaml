@@ -1,4 +1,4 @@
-# The mix on which the simulator is checked. Slow links keep the processors out of the result.
+# Six jobs want more memory than there is. Slow links keep the processors out of the result.
 name: Six jobs under each policy
 topology: star:22
 link: {rate: 4Mbit/s}

@@ -10,6 +10,7 @@ from netfold.collective.protocol.messages import LeaseOffer, Mailbox
 from netfold.collective.protocol.session import DAMAGED, SILENT, SUM_LOST
 from netfold.collective.protocol.stream import StreamState
 from netfold_controller.memory import manager
+from netfold_controller.switches import reconciler, sharing
 from tests.harness.cases import SHARDED
 from tests.seeded.switch import NARROW, PROGRAM, ViolationError
 from tests.seeded.world import World, run_schedules
@@ -73,14 +74,23 @@ def test_one_window_of_slots_in_place_of_two_is_caught(monkeypatch):
         run_schedules(SEEDS, shape="star")
 
 
+def test_a_borrower_that_the_switch_is_not_told_of_is_caught(monkeypatch):
+    def without_role(lease, *arguments, usual=reconciler.lease_entries):
+        return (e for e in usual(lease, *arguments) if e != sharing.entry(lease))
+
+    monkeypatch.setattr(reconciler, "lease_entries", without_role)
+    with pytest.raises(ViolationError, match="two leases can reach slot"):
+        run_schedules(SEEDS, shape="star")
+
+
 def test_a_reused_lease_id_is_caught(monkeypatch):
-    def reusing(self, group, place, now_at, usual=manager.MemoryManager._make):
+    def reusing(self, group, place, now_at, loan=None, usual=manager.MemoryManager._make):
         """Takes the lowest id that is in use nowhere."""
         used = {*self.recalls, *issued[-3:], *(lease.id for lease in self.leases.values())}
         issued.append(
             next(i for i in itertools.count(1) if i not in used.union(*self._on_switch.values()))
         )
-        return usual(self, group, place, now_at)
+        return usual(self, group, place, now_at, loan)
 
     issued = []
     monkeypatch.setattr(manager, "next_lease_id", lambda *_: issued[-1])

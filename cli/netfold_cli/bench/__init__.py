@@ -2,9 +2,9 @@
 
 import typer
 
-from netfold_cli.bench import collectives, jobs, mapper, numbers, sharing, simulator
+from netfold_cli.bench import collectives, jobs, mapper, mixes, numbers, sharing, simulator
 
 bench = typer.Typer(help="Time netfold beside its peers, in one run.", no_args_is_help=True)
-for _module in (collectives, numbers, sharing, jobs, simulator, mapper):
+for _module in (collectives, numbers, sharing, jobs, simulator, mixes, mapper):
     for _command in _module.COMMANDS:
         bench.command()(_command)

@@ -126,7 +126,7 @@ class GroupRecord:
         )
 
     def _min_useful_slots(self, profile: Profile, max_slots: int) -> int:
-        if not self.tree.crosses_links:
+        if not (self.tree.crosses_links and self.progress.step_bytes):
             return 0
         return int(_MIN_USEFUL_SHARE * min(max_slots, timing.full_rate_slots(profile)))
 

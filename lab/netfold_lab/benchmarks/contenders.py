@@ -30,6 +30,7 @@ class AllReduceContender:
 
 _CONTENDERS = {
     "switch": AllReduceContender("netfold", _AUTO),
+    "switch-only": AllReduceContender("netfold", _AUTO | {"NETFOLD_PATH": "switch"}),
     "ring": AllReduceContender("netfold", _AUTO | {"NETFOLD_PATH": "ring"}),
     "gloo": AllReduceContender("gloo"),
     "mpi": AllReduceContender("mpi"),

@@ -89,7 +89,7 @@ def test_memory_follows_the_jobs_that_come_and_go(own_cluster, tmp_path):
         assert list(holdings(cluster)) == ["first"]
 
         # A job that is stopped loses its slots to another, and later finishes correctly.
-        cluster.request("PUT", "/v1/policy", {"name": "fair"})
+        cluster.request("PUT", "/v1/policy", {"name": "fair", "parameters": {"lend": False}})
         command = SyntheticJob(2**18, steps=300, compute_s=0.01).command(tmp_path / "meet")
         with RankProcesses(
             cluster, command, ["localhost"] * 3, tmp_path, {"NETFOLD_JOB": "stopped"}

@@ -16,7 +16,7 @@ The ranks of a host sum in shared memory first, and count as one member (layout.
 host's leader has a lease, a session and a place on the ring. Its followers do the tasks that it
 posts. A rank that is alone on its host is a leader with no followers.
 
-A rank's state is held by ten objects. `RankStateMachine.advance` moves them all, in a fixed
+A rank's state is held by eleven objects. `RankStateMachine.advance` moves them all, in a fixed
 order, whenever a message, a collective or a timer arrives, or the C code has news.
 
 1. RankStateMachine (rank.py) holds the collectives.
@@ -48,7 +48,7 @@ order, whenever a message, a collective or a timer arrives, or the C code has ne
      _met_nonfinite   The last session stopped at a NaN. The next ballot says so.
      number      That of the current collective.
      wake_s      When to stop waiting for a lease, and vote for the ring.
-     split       The controller's advice. Only rank 0's counts, and its ballots carry it.
+     split       The ring's share beside the switch, as rank 0's last ballot gave it.
      _orders, _order   The ring's orders that rank 0 has sent, and the newest that all have had.
 
    The members change path like this:
@@ -89,8 +89,10 @@ order, whenever a message, a collective or a timer arrives, or the C code has ne
 
      state       PROBING -> IDLE when the switch echoes a probe. IDLE -> RUNNING when a run begins,
                  and back when its last result is applied. RUNNING -> MET_NONFINITE, DAMAGED,
-                 SILENT or UNREACHABLE, and any of the first three -> REFUSED. In those five it
-                 sends nothing. Only Python restarts it, as IDLE or PROBING.
+                 SILENT, UNREACHABLE or TURNED_AWAY, and any of the first three -> REFUSED. In
+                 those six it is stopped. Only Python restarts it, as IDLE or PROBING.
+     shares_region, holds_region   With both set, it sends a release as soon as it is not RUNNING.
+     throughput  The rate of its long runs (throughput.h).
      frontier    The first sequence number whose result is not applied.
      provisional   The frontier is inside a run of shards, which counts only once it is closed.
      next        The first sequence number not yet sent. frontier <= next <= frontier + window.
@@ -119,15 +121,26 @@ order, whenever a message, a collective or a timer arrives, or the C code has ne
 
      left        The blocks, of every shard, that have no result.
 
+11. PathBalancer (balance.py) proposes the split. Only rank 0's is given advice.
+
+     split, shuns_switch   What rank 0's next ballot proposes. One that shuns names no lease.
+     _switch_bps, _ring_bps, _joint_bps, _silences   What it has measured.
+     _retry_s, _failed_tries   When it forgets measurements that overrule the advice.
+
 Mailbox (messages.py) holds what has arrived until one of these is ready for it. PathLog
 (path_log.py) only words what the user is told, and decides nothing.
 
 How they are coupled
 --------------------
 
-- A stream that stops in one of its five silent states halts the session. So does a Halt from any
-  peer, a new offer (LeaseState.stream is then not Session.stream), a new split on rank 0, and a
-  collective that is not for the switch. A rank halts even while its caller is busy elsewhere.
+- A stream that stops halts the session. So does a Halt from any peer, a new offer
+  (LeaseState.stream is then not Session.stream), a balancer that needs a vote, a ring that ends its
+  segment well before the switch, and a collective that is not for the switch. A rank halts even
+  while its caller is busy elsewhere.
+- The split changes only at a vote, so every member cuts the same segment without being told. A vote
+  that starts a session also serves for that segment, unless the new split makes it too long.
+- A borrower that is turned away doubts the switch, and so probes. The switch echoes once the region
+  is vacant, and the next vote starts a session.
 - While a session is LIVE, its stream is the one whose packets move. While it is HALTED, none move,
   and LeaseState leaves the stream alone, since the replay needs its records. Otherwise
   LeaseState.stream moves, which only probes.

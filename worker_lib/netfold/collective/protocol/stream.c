@@ -238,11 +238,16 @@ static uint32_t window_of(const struct stream *stream) {
     return stream->run.lead < stream->config.window ? stream->run.lead : stream->config.window;
 }
 
+/* A tensor that comes from a device may not yet have reached the run's first block. */
+static uint64_t blocks_before(const struct run *run, uint64_t block) {
+    return block > run->first_block ? block - run->first_block : 0;
+}
+
 /* The first packet that has to wait for the feed, to announce a block or to carry one. */
 static uint64_t fed_until(const struct run *run) {
     uint64_t blocks = run->data_end - run->first_data_seq;
-    uint64_t scanned = run->feed.methods->scanned(run->feed.source) - run->first_block;
-    uint64_t encoded = run->feed.methods->encoded(run->feed.source) - run->first_block;
+    uint64_t scanned = blocks_before(run, run->feed.methods->scanned(run->feed.source));
+    uint64_t encoded = blocks_before(run, run->feed.methods->encoded(run->feed.source));
     uint64_t announcing = scanned < blocks ? run->first_data_seq + scanned - run->lead : UINT64_MAX;
     uint64_t carrying = encoded < blocks ? run->first_data_seq + encoded : UINT64_MAX;
     return announcing < carrying ? announcing : carrying;
