@@ -6,6 +6,7 @@ import pytest
 from netfold.errors import NetfoldError
 from netfold_lab.benchmarks import allreduce, rank_timer
 from netfold_lab.benchmarks.curves import CurvePoint
+from netfold_lab.fabrics.delay_line import missing_for_delay
 from netfold_lab.fabrics.namespace import missing_programs
 from tests.harness.commands import run_netfold
 
@@ -96,3 +97,31 @@ def test_the_model_predicts_a_step_for_each_lease_size():
     assert figures["profile"]["step_bytes"] == pytest.approx(2**24, rel=0.5)
     assert [row["slots"] for row in figures["results"]] == [16, 0]
     assert all(row["measured_s"] > 0 < row["predicted_s"] for row in figures["results"])
+
+
+LACKS = missing_programs("mnexec", "ip", "tc") + missing_for_delay()
+with_delay = pytest.mark.skipif(bool(LACKS), reason="; ".join(LACKS))
+
+
+@with_delay
+def test_a_flooded_switch_without_priority_is_timed_beside_the_ring():
+    links = ["--link", "100Mbit", "--workers", 3, "--no-priority", "--flood"]
+    timed = ["--size", "1MiB", "--repeats", 1, "--contenders", "ring,switch"]
+    figures = bench("allreduce", *links, *timed)
+    assert (figures["flood"], figures["priority"], len(figures["results"])) == (True, False, 2)
+
+
+@with_delay
+def test_sharing_in_time_is_timed_for_every_case_and_job():
+    results = bench("time-sharing", "--size", "1MiB", "--steps", 4)["results"]
+    assert len(results) == 3 + 3 + 1 + 2
+    assert (results[-1]["job"], results[-1]["switch_share"] > 0) == ("borrower", True)
+
+
+@with_delay
+def test_a_mix_is_run_and_simulated_under_each_policy():
+    results = bench("mixes", "--seed", 3, "--length", "1s")["results"]
+    assert [row["policy"] for row in results] == ["static", "fcfs", "fair", "jct"]
+    assert all(
+        r["accuracy"]["real_s"].keys() == r["accuracy"]["simulated_s"].keys() for r in results
+    )

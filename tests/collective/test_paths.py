@@ -11,6 +11,7 @@ from netfold.collective.codec.operand import WholeOperand
 from netfold.collective.native import StreamConfig
 from netfold.collective.protocol import stream
 from netfold.collective.protocol.messages import LeaseOffer
+from netfold.collective.settings import Settings
 from netfold_lab.load import SyntheticJob
 from netfold_lab.ranks import RankProcesses
 from netfold_lab.scapy_layer import Netfold
@@ -256,3 +257,10 @@ def test_no_more_packets_are_in_flight_than_the_sockets_buffer_holds(cluster, mo
         ports = {f"{own.laddr.port:04X}" for own in psutil.Process().net_connections("udp4")}
         rows = [line.split() for line in Path("/proc/net/udp").read_text().splitlines()[1:]]
     assert [row[-1] for row in rows if row[1][-4:] in ports] == ["0"] * 3  # the kernel's drops
+
+
+@pytest.mark.parametrize("text", ["64", "-1", "AF22"])
+def test_a_traffic_class_that_does_not_fit_its_six_bits_is_refused(monkeypatch, text):
+    monkeypatch.setenv("NETFOLD_DSCP", text)
+    with pytest.raises(netfold.InputError, match=f"NETFOLD_DSCP: '{text}' is not a"):
+        Settings.from_environment()

@@ -88,6 +88,8 @@ RUNS = {
     "bench policies": Run("--groups 10 --repeats 1", "deadline"),
     "bench simulator-speed": Run("--jobs 10", "processor time"),
     "bench model": _WITHOUT_LINKS,
+    "bench time-sharing": _WITHOUT_LINKS,
+    "bench mixes": _WITHOUT_LINKS,
     "bench reallocation": _WITHOUT_LINKS,
     "bench shaped-links": _WITHOUT_LINKS._replace(arguments="--random-plans 0"),
     "bench real-models": Run("--model unknown", "has no 'unknown'", code=2),

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from ipaddress import IPv4Address
 
 import pytest
@@ -25,3 +26,13 @@ def test_the_steps_that_are_left_fall_between_heartbeats_and_within_a_step(now_a
 
 def test_short_blocks_may_have_as_many_bytes_in_flight_as_long_ones():
     assert [group_of(size).demand(0).max_slots for size in (1280, 256)] == [1024, 5120]
+
+
+def test_a_measured_group_across_links_has_no_use_for_under_a_sixteenth_of_its_need():
+    group = group_of(1280)
+    group.tree = replace(group.tree, link_bps=80e6, delay_s=0.006, crosses_links=True)
+    assert (group.demand(0).full_rate_slots, group.demand(0).min_useful_slots) == (180, 0)
+    group.record_progress(Progress(step_bytes=1e6), 0)
+    assert group.demand(0).min_useful_slots == 11
+    group.tree = replace(group.tree, crosses_links=False)
+    assert group.demand(0).min_useful_slots == 0
