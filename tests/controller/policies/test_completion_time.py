@@ -63,7 +63,7 @@ def test_deadline_saves_two_cheap_jobs_rather_than_one_costly_one():
 def test_deadline_keeps_a_margin_only_if_there_is_memory_for_it():
     first, second = due("first", 10.21, compute_s=9), due("second", 10.21, compute_s=9)
     assert slots_of("deadline,floor=0", 100, first, group("talks")) == [100, 0]
-    assert min(slots_of("deadline,floor=0", 100, first, second)) >= 48
+    assert min(slots_of("deadline,floor=0", 110, first, second)) >= 48
 
 
 def test_the_threshold_never_costs_a_deadline():
@@ -131,3 +131,9 @@ def test_edf_keeps_the_share_of_a_tenant_without_deadlines():
 def test_deadline_plans_with_the_slots_that_the_switch_has_and_not_the_full_rate():
     groups = due("slow", 11, compute_s=9), group("talks")
     assert slots_of("deadline,floor=0,doubt=0.3", 70, *groups) == [70, 0]
+
+
+def test_deadline_leaves_time_for_a_reallocation_even_when_memory_is_short():
+    groups = [due(name, 10.21, compute_s=9) for name in ("first", "second")]
+    slots = max(slots_of("deadline,floor=0,lend=false", 96, *groups))
+    assert 100 * timing.step_time_s(groups[0].profile, slots) <= 1021 - 2

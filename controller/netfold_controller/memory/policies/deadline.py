@@ -14,6 +14,8 @@ from netfold_controller.memory.policies.policy import Decision, Demand, Snapshot
 
 # A job that gets ahead of its deadline while memory is spare needs less when it is short.
 _HEAD_START_BONUS = 1.5
+# Each change of lease stalls a job, so a plan with no time at all to spare would just miss.
+_MIN_RESERVE_S = 2.0
 
 
 class _DeadlineNeed(NamedTuple):
@@ -85,9 +87,9 @@ class Deadline(Jct):
 
         saved = min(max_steps, at_best) - max(min_steps, on_ring)
         chance = max(saved / (max_steps - min_steps), 1e-9) if max_steps > min_steps else 1
-        return _DeadlineNeed(
-            group, left_s, slots_for(left_s), slots_for(left_s * (1 - self.margin)), chance
-        )
+        reserve_s = self.margin * left_s
+        slots = slots_for(left_s - min(reserve_s, _MIN_RESERVE_S))
+        return _DeadlineNeed(group, left_s, slots, slots_for(left_s - reserve_s), chance)
 
 
 def _grant_all_or_nothing(budget: Budget, need: _DeadlineNeed, slots: int) -> bool:
