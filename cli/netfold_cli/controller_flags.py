@@ -33,7 +33,7 @@ class ControllerFlags:
         typer.Option(
             "--policy",
             metavar="POLICY",
-            help="static, fcfs, fair, jct, deadline, module:Name or a policy file."
+            help="static, fcfs, fair, jct, edf, deadline, module:Name or a policy file."
             " Parameters follow, as in fair,threshold=0.1.",
         ),
     ] = None

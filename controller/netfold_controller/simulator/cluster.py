@@ -84,7 +84,7 @@ class SimulatedCluster:
         group = GroupRecord(group_id, registration, self._trees[hosts], 0, 0, Owner(traced.tenant))
         unmeasured = group.demand(0)
         group.progress = Progress(**job.step._asdict())
-        group.round_trip_s = traced.round_trip_s or self._round_trip_s
+        group.round_trip_s = traced.round_trip_s or self._round_trip_s + 2 * group.tree.delay_s
         measured = group.demand(0)
         if measured.min_slots > measured.max_slots:
             return GroupDemands(

@@ -19,6 +19,7 @@ from netfold_controller.memory.policies.region import (
 )
 
 _TRIES = 3  # A group weighs only this many of the best regions, which keeps a decision quick.
+_MIN_POOLING_GAIN = 0.01  # For less than this speed-up, a lease of one's own is the safer thing.
 
 
 def share_in_time(
@@ -92,13 +93,13 @@ class _Sharing:
             partial: list[str] = []
             for group in members:
                 if group.id in movable:
-                    self._join_best(group, partial)
+                    self._join_best(group, partial, _MIN_POOLING_GAIN * group.weight)
                 partial = [*filter(self._is_partial, [*partial, group.id])][-_TRIES:]
             # A lease that found no other to pool with may still be worth less than a loan.
             for group in reversed(members):
                 if group.id in movable and slots[group.id] and not self._lends(group):
                     owners = [g.id for g in members if g.id in self._regions and g is not group]
-                    self._join_best(group, self._emptiest(owners))
+                    self._join_best(group, self._emptiest(owners), _MIN_POOLING_GAIN * group.weight)
         self._hand_back_surplus()
 
     def _hand_back_surplus(self) -> None:

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from netfold.errors import InputError
 from netfold.files import ForeignModel, read_json
+from netfold_controller.memory.groups import ASSUMED_ROUND_TRIP_S
+from netfold_controller.memory.policies.loading import PolicyChoice
 from netfold_controller.simulator.scenario import MemorySize, Scenario
 from netfold_controller.simulator.study import Study
 from netfold_controller.simulator.traces.trace import TraceJob, make_trace
@@ -91,11 +93,14 @@ def _simulate(
                 max_slots=job.max_slots,
             )
         )
-    study = Study(make_trace(source, "lab", jobs, Counter()), Scenario(topology=run.topology))
+    scenario = Scenario(topology=run.topology, round_trip_s=ASSUMED_ROUND_TRIP_S)
+    study = Study(make_trace(source, "lab", jobs, Counter()), scenario)
     if len(study.jobs) < len(jobs):
         raise InputError(
             f"{source}: a job of run {run.number} has more workers than the topology has devices,"
             " so the simulator cannot run it"
         )
-    result = study.simulate(run.policy, study.capacity(MemorySize(run.spec.slots)))
+    # The simulator would search for `static`'s shares, where the controller takes the default.
+    policy = PolicyChoice(name=run.policy.name, parameters=run.policy.load().model_dump())
+    result = study.simulate(policy, study.capacity(MemorySize(run.spec.slots)))
     return {outcome.job.traced.name: outcome.jct_s for outcome in result.run.outcomes}

@@ -108,18 +108,18 @@ class PathBalancer:
         if self._silences > 1:
             self._note_rate(0)
 
-    def note_ring(self, sent_bytes: int, elapsed_s: float) -> None:
+    def note_ring(self, link_bytes: int, elapsed_s: float) -> None:
         """Takes the time of a segment that the ring summed alone."""
         if elapsed_s > _DETOURS_IN_SAMPLE * self._detour_s > 0:
-            self._ring_bps.append(8 * self._efficiency * sent_bytes / elapsed_s)
+            self._ring_bps.append(8 * self._efficiency * link_bytes / elapsed_s)
             self._decide()
 
     def note_both(
-        self, sent_bytes: int, elapsed_s: float, switch_bytes: int, switch_s: float
+        self, link_bytes: int, elapsed_s: float, switch_bytes: int, switch_s: float
     ) -> None:
         """Takes the time of a segment, within which the switch summed for `switch_s`."""
         if elapsed_s > _DETOURS_IN_SAMPLE * self._detour_s > 0:
-            self._joint_bps.append(8 * self._efficiency * (sent_bytes + switch_bytes) / elapsed_s)
+            self._joint_bps.append(8 * self._efficiency * (link_bytes + switch_bytes) / elapsed_s)
         if switch_s > self._detour_s / 2:
             self._note_rate(8 * switch_bytes / switch_s)
 

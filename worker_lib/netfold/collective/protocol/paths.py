@@ -232,16 +232,19 @@ class PathSelector:
 
     def sum_on_ring(self, vote: Vote) -> Waiting[None]:
         """Sums the segment of this vote, and times it and any run beside it."""
-        session, began_s, sent_bytes = self.session, self.now_s, self.ring.status.sent_bytes
+        session, began_s, status = self.session, self.now_s, self.ring.status
+        sent_before, received_before = status.sent_bytes, status.received_bytes
         unfinished = len(session.unfinished) if session else 0
         yield from self.ring.sum(vote.place)
-        elapsed_s, sent_bytes = self.now_s - began_s, self.ring.status.sent_bytes - sent_bytes
+        elapsed_s = self.now_s - began_s
+        # The root of a reduce only receives, and that of a broadcast only sends.
+        link_bytes = max(status.sent_bytes - sent_before, status.received_bytes - received_before)
         if not session:
-            self.balancer.note_ring(sent_bytes, elapsed_s)
+            self.balancer.note_ring(link_bytes, elapsed_s)
         elif session.live:
             switch_bytes = (unfinished - len(session.unfinished)) * self._config.numbers.block_bytes
             until_s = self.now_s if session.unfinished else session.stream.status.progress_s
-            self.balancer.note_both(sent_bytes, elapsed_s, switch_bytes, until_s - began_s)
+            self.balancer.note_both(link_bytes, elapsed_s, switch_bytes, until_s - began_s)
 
     def _place(self) -> RingPlace:
         if self._order not in self._places:
