@@ -22,13 +22,15 @@ from netfold_controller.processes import python_module
 
 WRONG_SUM = "got a wrong sum"
 _PERIOD = 4099  # The input repeats after this many elements. A prime makes nearby blocks differ.
+_WARM_UP_STEPS = 2  # Until then the policy has not heard of the job's rhythm.
 
 
 @dataclass(frozen=True)
 class SyntheticJob:
     """A job whose every step sleeps for `compute_s` and then sums `size_bytes` of float32.
 
-    Each step's sleep is longer or shorter at random by up to the fraction `jitter`.
+    Each step's sleep is longer or shorter at random by up to the fraction `jitter`. A job that has
+    any also begins at a random point of its first sleep.
     """
 
     size_bytes: int
@@ -60,7 +62,7 @@ def run_steps(load: SyntheticJob, group: netfold.Group) -> dict[str, object]:
     relative_bound = numbers.error_bound(group.size) + group.size * 2.0**-22
     bound = relative_bound * np.abs(patterns).max()
 
-    array, steps_s, summing_s = np.empty_like(own), [], 0.0
+    array, steps_s, sums_s = np.empty_like(own), [], []
     dice = random.Random(load.seed)  # Every rank draws the same.
     first_sums: dict[int, NDArray[np.float32]] = {}
     for step in range(load.steps):
@@ -74,10 +76,12 @@ def run_steps(load: SyntheticJob, group: netfold.Group) -> dict[str, object]:
         scale = np.float32(2.0**power)
         np.multiply(own, scale, out=array)
         compute_s = load.compute_s * (1 + dice.uniform(-load.jitter, load.jitter))
+        if load.jitter and not step:
+            compute_s *= dice.random()
         time.sleep(max(0, start_s + compute_s - time.monotonic()))
         summing_from_s = time.monotonic()
         group.all_reduce(array)
-        summing_s += time.monotonic() - summing_from_s
+        sums_s.append(time.monotonic() - summing_from_s)
         array /= scale
         if rounding not in first_sums and np.abs(array - exact).max() <= bound:
             first_sums[rounding] = array.copy()
@@ -87,7 +91,7 @@ def run_steps(load: SyntheticJob, group: netfold.Group) -> dict[str, object]:
     return {
         "steps": len(steps_s),
         "step_s": float(np.median(steps_s[len(steps_s) // 2 :])) if steps_s else None,
-        "allreduce_s": summing_s / len(steps_s) if steps_s else None,
+        "allreduce_s": float(np.mean(sums_s[_WARM_UP_STEPS:] or sums_s)) if sums_s else None,
         "digest": hashlib.sha256(first_sums[0].tobytes() if first_sums else b"").hexdigest()[:16],
         **asdict(group.stats()),
     }

@@ -25,6 +25,14 @@ def test_a_switch_that_fills_the_link_works_alone():
     assert (balancer.split, balancer.shuns_switch) == (PathSplit(), False)
 
 
+def test_a_whole_lease_is_used_alone_for_as_long_as_it_keeps_up_with_the_ring():
+    balancer = advised(FULL)
+    balancer.note_switch(RING_BPS)
+    assert balancer.split == PathSplit()
+    balancer.note_switch(RING_BPS / 2)
+    assert balancer.split.ring_share > 0.5
+
+
 def test_the_rings_share_follows_what_the_switch_really_sums():
     balancer = advised(HALF)
     assert balancer.split.ring_share == pytest.approx(0.4, abs=0.03)

@@ -117,7 +117,7 @@ def model(
 
 def time_sharing(
     size: Annotated[str, typer.Option(help="Each job's tensor.")] = "4MiB",
-    steps: Annotated[int, typer.Option(min=1)] = 24,
+    steps: Annotated[int, typer.Option(min=1)] = 36,
     policy: Annotated[str, typer.Option(help="The policy for the three jobs.")] = "deadline",
     as_json: JsonFlag = False,
 ) -> None:

@@ -61,8 +61,8 @@ def bench_time_sharing(
     ring_s = timing.allreduce_time_s(timing.Profile(HOSTS, size_bytes, 0, LINK_BPS, 1), 0)
     load = SyntheticJob(size_bytes, steps, ring_s / _COMMUNICATING - ring_s, jitter=_JITTER)
     equals = {f"job{n}": replace(load, seed=n) for n in range(1, 1 + _JOBS)}
-    brief = {name: replace(job, steps=max(1, steps // 3)) for name, job in equals.items()}
-    owner = {_OWNER: replace(load, steps=max(1, steps // 2))}
+    brief = {name: replace(job, steps=max(1, steps // 5)) for name, job in equals.items()}
+    owner = {_OWNER: replace(load, steps=max(1, steps // 3))}
     tireless = SyntheticJob(size_bytes, round(owner[_OWNER].steps / _COMMUNICATING * 1.5), seed=1)
     fixed = f"{__name__}:{OwnerLendsToAll.__name__}"
     cases = [

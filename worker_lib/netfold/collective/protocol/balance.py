@@ -160,7 +160,9 @@ class PathBalancer:
         joint_bps = max(self._joint_bps) if len(self._joint_bps) > 1 else alone_bps
         beside_bps = max(0, joint_bps - self._efficiency * switch_bps)
         total_bps = switch_bps + beside_bps
-        if beside_bps <= MIN_RING_SHARE * total_bps and switch_bps >= _AS_QUICK * alone_bps:
+        # A lease that should fill the link gets the benefit of the doubt while it keeps up.
+        fills_link = not advice.ring_share or beside_bps <= MIN_RING_SHARE * total_bps
+        if fills_link and switch_bps >= _AS_QUICK * alone_bps:
             return _Paths.SWITCH, PathSplit()
         if total_bps <= alone_bps or beside_bps > _MAX_RING_SHARE * total_bps:
             return _Paths.RING, PathSplit()

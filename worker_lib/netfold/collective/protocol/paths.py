@@ -115,9 +115,12 @@ class PathSelector:
                 self.halt()
 
     def _needs_a_vote(self) -> bool:
-        """Whether the ring should now sum tensors for which the members would hold no vote."""
-        return (
-            self.balancer.shuns_switch or self.balancer.split.min_bytes < self.split.min_bytes / 2
+        """Whether rank 0 now wants a split so unlike the present one that it cannot wait."""
+        wanted, present = self.balancer.split, self.split
+        divides_more = wanted.min_bytes < present.min_bytes / 2
+        spares_ring = wanted.ring_share < present.ring_share / 2
+        return self.mailbox.rank == 0 and (
+            self.balancer.shuns_switch or divides_more or spares_ring
         )
 
     def halt(self, fault: str = "") -> None:

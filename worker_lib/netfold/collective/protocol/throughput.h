@@ -8,7 +8,7 @@
 #include <math.h>
 #include <stdint.h>
 
-enum { THROUGHPUT_SAMPLES = 4, ROUND_TRIPS_IN_SAMPLE = 4 };
+enum { THROUGHPUT_SAMPLES = 6, ROUND_TRIPS_IN_SAMPLE = 4 };
 #define MIN_SAMPLE_S 0.03
 #define NOTABLE_FALL 0.75
 
