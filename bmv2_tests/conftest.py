@@ -5,7 +5,7 @@ import pytest
 
 from bmv2_tests.leases import FIXED_ENTRIES, InstalledLease, entries_of, make_lease
 from bmv2_tests.rig import running_rig
-from netfold_controller.switches.program import Program
+from netfold_controller.switches.p4c import load_program
 
 
 @pytest.fixture(scope="module")
@@ -14,11 +14,11 @@ def sockets_folder():
         yield Path(folder)
 
 
-@pytest.fixture(scope="module", params=["embedded", "bmv2", "embedded-narrow", "bmv2-narrow"])
+@pytest.fixture(scope="module", params=["embedded", "bmv2", "embedded-tofino", "bmv2-tofino"])
 def rig(request, sockets_folder):
-    """Runs each switch with each program. The narrow program has Tofino's sizes and logic."""
-    kind, _, narrow = request.param.partition("-")
-    program = Program.narrow() if narrow else Program.shipped()
+    """Runs each switch with each target's program. For Tofino, BMv2 has the narrow build."""
+    kind, _, target = request.param.partition("-")
+    program = load_program(None, sockets_folder, target or "v1model", kind)
     with running_rig(kind, program, sockets_folder) as running:
         running.call(running.connection.insert(FIXED_ENTRIES))
         yield running

@@ -22,7 +22,7 @@ from netfold_switch.pipeline import SwitchPipeline
 from netfold_switch.ports import SwitchPort, forwarding, interface_port
 from tests.harness.waiting import PATIENCE_S, eventually
 
-PORTS = (1, 2, 3)
+PORTS = (1, 2, 131)  # On Tofino, the last is in another pipe.
 MARKER_TYPE = b"\x88\xb5"  # an EtherType for local experiments
 
 LOOP = asyncio.new_event_loop()  # gRPC needs one event loop for the life of the process.
@@ -49,6 +49,10 @@ class Rig:
     @property
     def limits(self):
         return self._program.limits
+
+    def padded(self, frame):
+        """A chip's ports are Ethernet's, which pads a short frame."""
+        return frame.ljust(60, b"\0") if self.limits.pipes > 1 else frame
 
     def call(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, LOOP).result(PATIENCE_S)

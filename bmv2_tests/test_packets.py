@@ -1,4 +1,4 @@
-"""The P4 program, packet by packet, on the embedded switch and on BMv2, wide and narrow."""
+"""The P4 program, packet by packet, on both software switches and for both targets."""
 
 from collections import Counter
 from contextlib import contextmanager
@@ -52,7 +52,7 @@ def test_the_last_contribution_sends_the_sum_to_every_rank(rig, grant, cells):
 def test_a_carry_crosses_a_whole_wide_cell_as_p4_defines_it(rig, grant):
     """Lanes never carry, so the embedded switch has a quicker way to add those that do not."""
     if rig.limits.max_cells == 1:
-        pytest.skip("the narrow build has no wide field")
+        pytest.skip("Tofino has no wide field")
     tenant = grant(ranks=2)
     tenant.send(0, lanes=[6] + [2**32 - 1] * 63)
     answers = tenant.send(1, lanes=[0] * 63 + [1])
@@ -187,7 +187,7 @@ def test_a_leaf_sends_its_sum_up_and_only_its_parents_answer_down(rig, grant):
         assert kinds(leaf.send(0, kind="probe")) == ["probe"]
     assert bytes(partial) == bytes(again)
     assert kinds([partial]) == ["contribution"]
-    assert (first_lanes([partial]), partial.sniffed_on) == ([3], 3)
+    assert (first_lanes([partial]), partial.sniffed_on) == ([3], parent.port)
     assert (partial[Netfold].rank, partial[Netfold].secret) == (parent.rank, parent.secret)
     with expect_outcomes(rig, sent_down=2, foreign=2):
         assert first_lanes(leaf.send(2, 77, kind="result")) == [77, 77]
@@ -196,14 +196,14 @@ def test_a_leaf_sends_its_sum_up_and_only_its_parents_answer_down(rig, grant):
 
 
 def test_other_traffic_is_forwarded_untouched(rig, grant):
-    host = marker_mac(3).to_bytes(6).hex(":")
+    host = marker_mac(131).to_bytes(6).hex(":")
     head = Ether(src="02:00:00:00:00:01", dst=host) / IP(src="10.0.0.1", dst="10.0.0.3") / UDP()
     for frame in map(bytes, (head / grant().packet(0, checksum=1), head / b"\xf1\x01\x09", head)):
-        assert rig.exchange(1, frame) == [(3, frame)]
+        assert rig.exchange(1, frame) == [(131, rig.padded(frame))]
     arp_request = bytes(
         Ether(src="02:00:00:00:00:01", dst="ff:ff:ff:ff:ff:ff") / ARP(hwsrc=host, psrc="10.0.0.1")
     )
-    assert rig.exchange(2, arp_request) == [(1, arp_request), (3, arp_request)]
+    assert rig.exchange(2, arp_request) == [(port, rig.padded(arp_request)) for port in (1, 131)]
     with expect_outcomes(rig, no_route=1):
         assert rig.exchange(1, bytes(6) + arp_request[6:]) == []
 
@@ -212,8 +212,9 @@ def test_each_lease_has_its_own_counter(rig, grant):
     one, other = grant(), grant(base=4)
     one.complete([1, 2, 3])
     other.send(0)
+    # Tofino counts passes: one more from the last port to the lease's pipe, one for the result.
     assert rig.call(rig.connection.packets_by_lease(leases.TABLE)) == {
-        one.lease.id: 3,
+        one.lease.id: 3 if rig.limits.pipes == 1 else 5,
         other.lease.id: 1,
     }
 

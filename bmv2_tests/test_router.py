@@ -43,7 +43,7 @@ def configure(rig):
         *(+route(f"1.0.0.{port}/32", "send", port=port, mac=port) for port in PORTS),
         +route("10.0.0.0/8", "send", port=1, mac=0xAA),
         +route("10.1.0.0/16", "send", port=2, mac=0xBB),
-        +route("10.1.1.0/24", "tunnel", port=3, label=0xABCDE),
+        +route("10.1.1.0/24", "tunnel", port=131, label=0xABCDE),
         +route("224.0.0.0/4", "multicast", group=7),
         +finsy.P4MulticastGroupEntry(7, replicas=[(1, 5), (2, 9)]),
         +rule("9.0.0.0/&255.0.0.0", "deny", 1),
@@ -74,7 +74,7 @@ def test_the_longest_prefix_wins(router):
 
 def test_a_header_can_be_added(router):
     ((port, packet),) = send(router, "10.1.1.1", ttl=9)
-    assert (port, packet.type, bytes(packet)[14:18]) == (3, 0x8847, bytes.fromhex("abcde109"))
+    assert (port, packet.type, bytes(packet)[14:18]) == (131, 0x8847, bytes.fromhex("abcde109"))
 
 
 def test_the_highest_priority_wins(router):
@@ -100,9 +100,11 @@ def test_entries_and_defaults_can_be_changed(router):
     assert send(router, "12.0.0.1")[0][0] == 2
     router.write(-route("12.0.0.0/8", "send", port=2, mac=1))
     router.write(
-        ~P4TableEntry("routes", is_default_action=True, action=P4TableAction("send", port=3, mac=1))
+        ~P4TableEntry(
+            "routes", is_default_action=True, action=P4TableAction("send", port=131, mac=1)
+        )
     )
-    assert send(router, "12.0.0.1")[0][0] == 3
+    assert send(router, "12.0.0.1")[0][0] == 131
     router.write(~default)
     assert send(router, "12.0.0.1") == []
 

@@ -10,7 +10,8 @@ import pytest
 from netfold import timing
 from netfold.collective import wire
 from netfold_controller.switches.connection import OUTCOMES
-from netfold_controller.switches.program import COMPILER, Program, load_program, sources_digest
+from netfold_controller.switches.p4c import COMPILER, load_program
+from netfold_controller.switches.program import Program, sources_digest
 from netfold_lab.scapy_layer import FLAGS, KINDS, WIRE_VERSION, Netfold
 
 ROOT = Path(__file__).parents[1]
@@ -23,6 +24,8 @@ NATIVE = ROOT / "worker_lib/netfold/collective/protocol"
     [
         ("p4src/v1model/netfold.p4", "p4src/compiled/netfold.json"),
         ("p4src/v1model/narrow.p4", "p4src/compiled/narrow.json"),
+        ("p4src/tna/netfold.p4", "p4src/compiled/tofino.json"),
+        ("bmv2_tests/programs/externs.p4", "bmv2_tests/programs/externs.json"),
         ("bmv2_tests/programs/router.p4", "bmv2_tests/programs/router.json"),
     ],
 )
@@ -69,4 +72,4 @@ def test_an_edit_of_the_program_brings_its_own_limits(tmp_path):
     shutil.copytree(ROOT / "p4src", tmp_path / "p4src")
     types = tmp_path / "p4src/v1model/types.p4"
     types.write_text(types.read_text().replace("16384", "100"))
-    assert load_program(types.with_name("netfold.p4"), tmp_path).limits.slots == 100
+    assert load_program(types.with_name("netfold.p4"), tmp_path, "v1model").limits.slots == 100

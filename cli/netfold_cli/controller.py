@@ -42,7 +42,7 @@ def controller(
     from netfold_controller.processes import exit_on_signals, log_to_stderr
     from netfold_controller.serving import serve
     from netfold_controller.supervisor.standalone_switch import load_switch_addresses
-    from netfold_controller.switches.program import load_program
+    from netfold_controller.switches.p4c import load_program
 
     log_to_stderr()
     exit_on_signals()
@@ -74,5 +74,5 @@ def controller(
         described = Network(switches={"s1": switch}).model_copy(update={"link_bps": link_bps})
     policy = PolicyChoice.parse(flags.policy) if flags.policy else None
     with suppress(KeyboardInterrupt):
-        program = load_program(flags.program, home_folder())
+        program = load_program(flags.program, home_folder(), flags.target)
         serve(described, program, policy, (flags.host, flags.port), socket, service)

@@ -11,7 +11,7 @@ import typer
 
 from netfold.errors import InputError
 from netfold.units import parse_size_bytes
-from netfold_cli.options import Host, Port, TlsCert, TlsKey
+from netfold_cli.options import Host, Port, ProgramFile, Target, TlsCert, TlsKey
 
 if TYPE_CHECKING:
     from netfold_controller.service import ServiceOptions
@@ -26,7 +26,8 @@ class ControllerFlags:
     host: Host = "127.0.0.1"
     port: Port = 0
     slots: Annotated[
-        int, typer.Option(min=0, help="Of each switch's memory: 1,280 bytes each in software.")
+        int,
+        typer.Option(min=0, help="Of each switch's memory: 1,280 bytes each, or 256 on Tofino."),
     ] = 4096
     policy: Annotated[
         str | None,
@@ -37,15 +38,8 @@ class ControllerFlags:
             " Parameters follow, as in fair,threshold=0.1.",
         ),
     ] = None
-    program: Annotated[
-        Path | None,
-        typer.Option(
-            "--program",
-            metavar="JSON",
-            help="p4c's output for your edit of the program, with NAME.p4info.txtpb beside it;"
-            " or the .p4 file itself, if p4c is installed; or a chip's binary.",
-        ),
-    ] = None
+    program: ProgramFile = None
+    target: Target = "v1model"
     link_rate: Annotated[
         str, typer.Option(metavar="RATE", help="Of the hosts' links, for the policy's model.")
     ] = "10Gbit/s"

@@ -22,11 +22,17 @@ def fit(
     p4info: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the P4Info, for the controller.")
     ] = None,
+    device_config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Save what bf_switchd loads, with its P4Info beside it."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Compile the Tofino program, and report the stages, memory and ALUs that it takes."""
+    from netfold.errors import NetfoldError
     from netfold.files import read_text
     from netfold_controller.switches import tofino
+    from netfold_controller.switches.tools import CompileError
     from netfold_lab.fabrics.namespace import missing_programs, require
 
     def print_progress(text: str) -> None:
@@ -36,7 +42,15 @@ def fit(
     read_text(source)  # An unreadable file is reported before a missing compiler is.
     require(missing_programs(*tofino.TOOLS, root=False))
     print_progress(f"compiling for {chip}, which takes a minute or two")
-    report = tofino.fit(chip, source, slots, p4info)
+    try:
+        with tofino.building(chip, source, slots) as build:
+            report = build.report()
+            if p4info:
+                build.save_p4info(p4info)
+            if device_config:
+                build.save_device_config(device_config)
+    except CompileError as error:  # That a program does not fit is a finding, and not bad input.
+        raise NetfoldError(str(error)) from None
     for warning in report.warnings:
         print_progress(f"netfold: {warning}")
     max_slots = tofino.find_max_slots(report, source, print_progress) if search else None

@@ -11,6 +11,7 @@ from netfold_cli.controller import controller
 from netfold_cli.demo import demo
 from netfold_cli.doctor import doctor
 from netfold_cli.fit import fit
+from netfold_cli.inspection import slots, trace
 from netfold_cli.jobs import cancel, history, logs, ps, wait
 from netfold_cli.lab import lab
 from netfold_cli.place import place
@@ -35,7 +36,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 # `netfold --help` lists the commands in this order.
-for _command in (up, switch, controller, status, policy, demo, doctor, fit, lab):
+for _command in (up, switch, controller, status, policy, demo, doctor, fit, trace, slots, lab):
     app.command()(_command)
 app.command(cls=SubmitCommand)(submit)
 for _command in (ps, logs, wait, cancel, top, dashboard, history, backup):

@@ -50,7 +50,7 @@ def switch(
     )
     from netfold_controller.tls import check_tls_files
     from netfold_switch.p4runtime.server import Tls
-    from netfold_switch.ports import datagram_port, interface_port
+    from netfold_switch.ports import datagram_port, interface_port, parse_interface
     from netfold_switch.switch import run_switch
 
     if tls_ca and not tls_cert:
@@ -60,8 +60,10 @@ def switch(
     config = choose_switch_addresses(host, port, p4runtime, device_id, reuse_saved=save_addresses)
     where = " ".join(interface or [f"UDP {config.address}:{config.udp_port}"])
     try:
-        ports = [interface_port(*_parse_interface(text)) for text in interface or []]
+        ports = [interface_port(*parse_interface(text)) for text in interface or []]
         ports = ports or [datagram_port(1, (str(config.address), config.udp_port), offload)]
+    except ValueError as error:
+        raise InputError(f"--interface: {error}") from None
     except OSError as error:
         raise InputError(f"cannot open {where}: {error.strerror or error}") from None
     ports = [replace(each, loss=loss) for each in ports]
@@ -77,10 +79,3 @@ def switch(
             run_switch(ports, config.p4runtime, device_id, announce, Tls(*files) if files else None)
     except OSError as error:
         raise InputError(str(error)) from None
-
-
-def _parse_interface(text: str) -> tuple[int, str]:
-    number, _, name = text.partition("@")
-    if not (number.isdecimal() and int(number) < 511 and name):
-        raise InputError(f"--interface: {text!r} is not a port from 0 to 510 and a name, as 1@eth0")
-    return int(number), name

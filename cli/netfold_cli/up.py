@@ -30,16 +30,17 @@ def up(
     from netfold_controller.processes import exit_on_signals, log_to_stderr
     from netfold_controller.supervisor.cluster import ControllerOptions, running_cluster
     from netfold_controller.supervisor.fabric import Fabric, Loopback, SwitchOptions
-    from netfold_controller.switches.program import load_program
+    from netfold_controller.switches.p4c import load_program
     from netfold_lab.fabrics.mininet import in_mininet, open_prompt
 
     log_to_stderr()
     exit_on_signals()
-    switches = SwitchOptions(switch, flags.slots, parse_link_rate_bps(flags.link_rate))
+    link_bps = parse_link_rate_bps(flags.link_rate)
+    switches = SwitchOptions(switch, flags.slots, link_bps, target=flags.target)
     policy = PolicyChoice.parse(flags.policy or "deadline")
     policy.load()  # A bad policy is reported before anything starts.
     service = flags.service_options()
-    program = load_program(flags.program, home_folder())
+    program = load_program(flags.program, home_folder(), flags.target, switch)
     options = ControllerOptions(policy, program, flags.host, flags.port, service)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         fabric: Fabric

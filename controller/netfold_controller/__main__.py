@@ -12,7 +12,7 @@ from netfold_controller.network import read_network
 from netfold_controller.processes import exit_on_signals, log_to_stderr
 from netfold_controller.service import ControllerSettingsFile
 from netfold_controller.serving import serve
-from netfold_controller.switches.program import load_program
+from netfold_controller.switches.p4c import load_program
 
 
 def main() -> None:

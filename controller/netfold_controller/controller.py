@@ -53,7 +53,7 @@ class Controller:
         jobs: JobOptions | None = None,
     ) -> None:
         """With no policy given, it goes on with the one in the store."""
-        check_fit(network, program.limits)
+        check_fit(network, program.limits, program.is_binary)
         # This raises InputError if the program lacks a table.
         queries(tables_of(program.limits), program.table_names)
         self.now_at = MonotonicClock()

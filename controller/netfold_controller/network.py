@@ -106,14 +106,17 @@ class Network(FileModel):
         return DATAGRAM_PORT
 
 
-def check_fit(network: Network, limits: Limits) -> None:
-    """Raises InputError if the network asks of a switch what its program cannot do."""
+def check_fit(network: Network, limits: Limits, is_chip: bool = True) -> None:
+    """Raises InputError if the network asks of a switch what its program cannot do.
+
+    Only an emulated chip can do without port numbers, because its UDP socket is one port.
+    """
     for name, switch in network.switches.items():
         if switch.slots > limits.slots:
             raise InputError(
                 f"switch {name}: the program has {limits.slots} slots, not {switch.slots}"
             )
-        if limits.pipes == 1:
+        if limits.pipes == 1 or not (is_chip or switch.bridges):
             continue
         if not (switch.bridges and network.shape):
             raise InputError(

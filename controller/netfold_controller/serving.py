@@ -5,6 +5,7 @@ import logging
 import re
 import socket
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import uvicorn
 from netfold.errors import InputError
 from netfold.files import read_text, write_file
 from netfold.home import address_file, certificate_file, home_folder, store_file, token_file
+from netfold.timing import SLOT_BYTES
 from netfold_controller.api.app import create_app
 from netfold_controller.controller import Controller
 from netfold_controller.jobs.runners.local import LocalRunner
@@ -130,6 +132,8 @@ def serve(
         jobs = _job_options(
             network, options, f"unix:{socket_path.resolve()}" if socket_path else url
         )
+        if (max_bytes := program.limits.max_block_bytes) < SLOT_BYTES:
+            jobs = replace(jobs, block_bytes=max_bytes)
         asyncio.run(_run(Controller(network, program, store, policy, jobs), url, listeners))
 
 

@@ -1,5 +1,5 @@
-# Tofino's limits and register steps, on a software switch. It says nothing of the chip's speed.
-name: Two jobs within Tofino's limits
+# The Tofino program, on the embedded switch. It says nothing of the chip's speed.
+name: Two jobs on the Tofino program
 topology: star:8
 link: {rate: 100Mbit/s}
 target: tofino

@@ -23,7 +23,7 @@ from netfold_controller.memory.policies.loading import PolicyChoice
 from netfold_controller.network import Endpoint
 from netfold_controller.supervisor.cluster import Cluster, ControllerOptions, running_cluster
 from netfold_controller.supervisor.fabric import SwitchKind, SwitchOptions
-from netfold_controller.switches.program import load_program
+from netfold_controller.switches.p4c import load_program
 from netfold_lab.fabrics.emulated import EmulatedFabric, missing_for_emulation
 from netfold_lab.fabrics.mininet import export_settings
 from netfold_lab.fabrics.namespace import Namespace, require

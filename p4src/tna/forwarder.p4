@@ -1,24 +1,24 @@
 // Bridges the packets that are not addressed to this switch.
 
-control Forwarder(in headers_t hdr, inout Outcome outcome,
-                  inout ingress_intrinsic_metadata_for_tm_t ig_tm_md) {
+control Forwarder(inout headers_t hdr, inout ingress_intrinsic_metadata_for_tm_t ig_tm_md) {
     DirectCounter<bit<64>>(CounterType_t.PACKETS_AND_BYTES) host_traffic;
 
     action forward(port_t port) {
         host_traffic.count();
         ig_tm_md.ucast_egress_port = port;
-        outcome = Outcome.FORWARDED;
+        hdr.bridged.outcome = Outcome.FORWARDED;
     }
 
     action flood(multicast_t ports) {
         host_traffic.count();
         ig_tm_md.mcast_grp_a = ports;
-        outcome = Outcome.FORWARDED;
+        hdr.bridged.flooded = 1;
+        hdr.bridged.outcome = Outcome.FORWARDED;
     }
 
     action drop_unroutable() {
         host_traffic.count();
-        outcome = Outcome.NO_ROUTE;
+        hdr.bridged.outcome = Outcome.NO_ROUTE;
     }
 
     table hosts {

@@ -59,7 +59,9 @@ control NetfoldIngress(inout headers_t hdr, inout metadata_t meta,
             if (own_addresses.apply().hit) {
                 if (!hdr.netfold.isValid()) {
                     hdr.bridged.outcome = Outcome.MALFORMED;
-                } else if (meta.damaged) {
+                } else if (meta.damaged && hdr.bridged.pass == Pass.FIRST) {
+                    // A second pass has part of the sum in its header, and only egress renews the
+                    // header's checksum. That pass has not left the chip, so it needs no check.
                     hdr.bridged.outcome = Outcome.DAMAGED;
                 } else {
                     leases.apply(hdr, meta);
@@ -78,7 +80,7 @@ control NetfoldIngress(inout headers_t hdr, inout metadata_t meta,
             }
         }
         if (!meta.for_switch) {
-            forwarder.apply(hdr, hdr.bridged.outcome, ig_tm_md);
+            forwarder.apply(hdr, ig_tm_md);
         }
         lanes.apply(hdr.cell, meta.slot, meta.lane_op, meta.has_lanes);
 
@@ -106,8 +108,7 @@ control NetfoldEgress(inout egress_headers_t hdr, inout egress_metadata_t meta,
         if (meta.bridged.outcome == Outcome.COMPLETED
                 || meta.bridged.outcome == Outcome.SENT_DOWN) {
             results.apply(hdr, eg_intr_md, eg_dprsr_md);
-        } else if (meta.bridged.outcome == Outcome.FORWARDED
-                && eg_intr_md.egress_port == meta.bridged.port) {
+        } else if (meta.bridged.flooded == 1 && eg_intr_md.egress_port == meta.bridged.port) {
             eg_dprsr_md.drop_ctl = 1;  // a flooded frame does not go back where it came from
         }
     }

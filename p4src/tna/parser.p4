@@ -33,6 +33,7 @@ parser NetfoldIngressParser(packet_in packet, out headers_t hdr, out metadata_t 
     state first_pass {
         hdr.bridged.setValid();
         hdr.bridged.pass = Pass.FIRST;
+        hdr.bridged.flooded = 0;
         hdr.bridged.port = ig_intr_md.ingress_port;
         transition ethernet;
     }

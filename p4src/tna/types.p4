@@ -22,7 +22,8 @@ typedef bit<(MAX_RANKS)>   ranks_t;  // one bit for each rank
 header bridged_h {
     Pass    pass;
     Outcome outcome;
-    @padding bit<7> padding;
+    @padding bit<6> padding;
+    bit<1>  flooded;
     port_t  port;  // where the frame first entered the switch
 }
 

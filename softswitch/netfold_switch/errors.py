@@ -8,5 +8,5 @@ class ProgramError(Exception):
 class UnsupportedError(ProgramError):
     """The program is valid, but uses a construct that this switch lacks. The message names it."""
 
-    def __init__(self, construct: str) -> None:
-        super().__init__(f"the embedded switch does not implement {construct}; use BMv2 for it")
+    def __init__(self, construct: str, remedy: str = "; use BMv2 for it") -> None:
+        super().__init__(f"the embedded switch does not implement {construct}{remedy}")

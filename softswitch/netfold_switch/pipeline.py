@@ -14,7 +14,7 @@ _OUTPUT_BYTES = 2**21
 
 
 class SwitchPipeline:
-    """Holds the running program and its multicast groups, which can change while packets flow.
+    """Holds the running program and its replication groups, which can change while packets flow.
 
     It drops every packet until a program is loaded.
     """
@@ -36,14 +36,17 @@ class SwitchPipeline:
             library.pipeline_unlock(self.handle)
 
     def load(self, program: JitProgram) -> None:
-        """Replaces the running program, and deletes every multicast group."""
+        """Replaces the running program, and deletes every group."""
         with self.locked():
             library.pipeline_load(self.handle, program.native)
             self._program = program
             self._groups.clear()
 
     def set_group(self, group_id: int, replicas: Sequence[tuple[int, int]]) -> None:
-        """Sets a multicast group's replicas, each a port and an instance. No replicas delete it."""
+        """Sets a group's replicas, each a port and an instance. No replicas delete it.
+
+        A multicast group has its own id, and clone sessions follow from FIRST_CLONE_SESSION.
+        """
         packed = b"".join(struct.pack("HH", *replica) for replica in replicas)
         with self.locked():
             library.pipeline_set_group(self.handle, group_id, packed, len(replicas))

@@ -14,7 +14,7 @@ _BUFFER_BYTES = 16 * 2**20
 # Python's socket module lacks these names.
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
 _UDP_SEGMENT, _UDP_GRO = 103, 104
-_SOL_PACKET, _PACKET_IGNORE_OUTGOING, _ETH_P_ALL = 263, 23, 3
+_SOL_PACKET, _PACKET_AUXDATA, _PACKET_IGNORE_OUTGOING, _ETH_P_ALL = 263, 8, 23, 3
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,19 @@ def datagram_port(number: int, address: tuple[str, int], offload: bool = True) -
     return SwitchPort(number, port, datagrams=True)
 
 
+def parse_interface(text: str) -> tuple[int, str]:
+    """Splits NUMBER@INTERFACE, or raises ValueError."""
+    number, _, name = text.partition("@")
+    if not (number.isdecimal() and int(number) < native.DROP_PORT and name):
+        raise ValueError(f"{text!r} is not a port from 0 to 510 and a name, as 1@eth0")
+    return int(number), name
+
+
 def interface_port(number: int, interface: str) -> SwitchPort:
     """Opens a port on a network interface, as BMv2 does. Without root, it raises OSError."""
     port = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
     port.setsockopt(_SOL_PACKET, _PACKET_IGNORE_OUTGOING, 1)
+    port.setsockopt(_SOL_PACKET, _PACKET_AUXDATA, 1)  # It tells of unfinished checksums.
     port.bind((interface, _ETH_P_ALL))
     _enlarge_buffers(port)
     return SwitchPort(number, port)

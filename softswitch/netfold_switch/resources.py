@@ -1,10 +1,11 @@
-"""A program's state that outlives a packet: registers, counters and tables."""
+"""A program's state that outlives a packet: registers, counters, meters and tables."""
 
 import ctypes
 import mmap
 
 from netfold_switch.compiler.layout import Json, Layout, Storage
 from netfold_switch.errors import UnsupportedError
+from netfold_switch.native import MeterStruct
 from netfold_switch.tables import MatchTable
 
 _MAX_ARRAY_BYTES = 2**32
@@ -12,7 +13,7 @@ _COUNTER_BYTES = 16
 
 
 class ZeroedArray:
-    """The memory of a register or counter array. Its pages cost nothing until they are used."""
+    """The memory of a register, counter or meter. Its pages cost nothing until they are used."""
 
     def __init__(self, name: str, size: int, stride_bytes: int) -> None:
         if not 0 < size * stride_bytes <= _MAX_ARRAY_BYTES:
@@ -24,7 +25,7 @@ class ZeroedArray:
 
 
 class Resources:
-    """Allocates the registers, indirect counters and tables that a program declares, by name."""
+    """Allocates a program's registers, tables, and indirect counters and meters, by name."""
 
     def __init__(self, program: Json, layout: Layout) -> None:
         self.registers: dict[str, tuple[ZeroedArray, Storage]] = {}
@@ -35,6 +36,11 @@ class Resources:
             counter["name"]: ZeroedArray(counter["name"], counter["size"], _COUNTER_BYTES)
             for counter in program.get("counter_arrays", [])
             if not counter["is_direct"]
+        }
+        self.meters = {
+            meter["name"]: ZeroedArray(meter["name"], meter["size"], ctypes.sizeof(MeterStruct))
+            for meter in program["meter_arrays"]
+            if not meter.get("is_direct")
         }
         actions = {action["id"]: action for action in program["actions"]}
         self.tables = {
@@ -48,4 +54,5 @@ class Resources:
 def _is_plain_call(table: Json) -> bool:
     """Tells whether this is a table that p4c made to wrap statements: no key, one fixed action."""
     default = table.get("default_entry", {})
-    return not (table["key"] or table["with_counters"]) and default.get("action_entry_const", False)
+    has_state = table["key"] or table.get("with_counters") or table.get("direct_meters")
+    return not has_state and default.get("action_entry_const", False)

@@ -14,7 +14,10 @@ _NO_ACTION = 2**32 - 1
 
 
 class Match(NamedTuple):
-    """A value and a mask for each key field. Of two matching entries, the higher priority wins."""
+    """A value and a mask for each key field, or for a range its first and last values.
+
+    Of two matching entries, the higher priority wins.
+    """
 
     values: tuple[int, ...]
     masks: tuple[int, ...]
@@ -39,7 +42,7 @@ class MatchTable:
 
     def __init__(self, table: Json, actions: dict[int, Json], layout: Layout) -> None:
         kinds = {part["match_type"] for part in table["key"]}
-        if unknown := kinds - {"exact", "lpm", "ternary"}:
+        if unknown := kinds - {"exact", "lpm", "ternary", "optional", "range"}:
             raise UnsupportedError(f"{unknown.pop()} matches, as in the table {table['name']}")
         if table["type"] != "simple":
             raise UnsupportedError(f"action profiles, as in the table {table['name']}")
@@ -47,12 +50,21 @@ class MatchTable:
             raise UnsupportedError(f"idle time-outs, as in the table {table['name']}")
         self.key_bits = [layout.field(*part["target"]).storage.bits for part in table["key"]]
         self.key_words = sum(map(words_of, self.key_bits))
+        self.range_words = 0  # has a bit for each word of the key that is a range
+        for position in (n for n, part in enumerate(table["key"]) if part["match_type"] == "range"):
+            if self.key_bits[position] > 64 or self.key_words > 64:
+                raise UnsupportedError(f"a range of over 64 bits, as in the table {table['name']}")
+            self.range_words |= 1 << sum(map(words_of, self.key_bits[:position]))
         self.action_ids = {actions[i]["name"]: i for i in table["action_ids"]}
         self._parameter_bits = {
             i: [Storage.of(parameter["bitwidth"]).bits for parameter in actions[i]["runtime_data"]]
             for i in table["action_ids"]
         }
         words = max(sum(map(words_of, widths)) for widths in self._parameter_bits.values())
+        self.meter_offset = ctypes.sizeof(native.EntryStruct) + 8 * words
+        self.has_meters = bool(table.get("direct_meters"))
+        if self.has_meters:
+            words += ctypes.sizeof(native.MeterStruct) // 8
         self.handle = library.table_new(
             kinds <= {"exact"}, self.key_words, words, table["max_size"]
         )
@@ -61,15 +73,19 @@ class MatchTable:
         weakref.finalize(self, library.table_free, self.handle).atexit = False
 
         self._entries: dict[Match | None, Any] = {None: library.table_default(self.handle)}
-        self._declared_default = table.get("default_entry")
+        self.declared_default = table.get("default_entry")
         self.reset_default()
         for entry in table.get("entries", []):
-            match = self._declared_match(entry, ordered="ternary" in kinds)
+            match = self._declared_match(entry, ordered=not kinds <= {"exact", "lpm"})
             self._set_declared(match, entry["action_entry"])
 
     def _declared_match(self, entry: Json, ordered: bool) -> Match:
         values, masks, priority = [], [], 0
         for part, bits in zip(entry["match_key"], self.key_bits, strict=True):
+            if "start" in part:
+                values.append(int(part["start"], 16))
+                masks.append(int(part["end"], 16))
+                continue
             values.append(int(part["key"], 16))
             length = part.get("prefix_length", bits)
             masks.append(int(part["mask"], 16) if "mask" in part else prefix_mask(bits, length))
@@ -83,8 +99,8 @@ class MatchTable:
     def reset_default(self) -> None:
         """Restores the default action that the program declares, or none."""
         self._entries[None].contents.action = _NO_ACTION
-        if self._declared_default:
-            self._set_declared(None, self._declared_default)
+        if self.declared_default:
+            self._set_declared(None, self.declared_default)
 
     def set(self, match: Match | None, action_id: int, arguments: Sequence[int]) -> None:
         """Inserts or changes an entry. A match of None stands for the default entry."""
@@ -106,3 +122,8 @@ class MatchTable:
         """Returns the entry in C, with its counters. A match of None stands for the default."""
         found: native.EntryStruct = self._entries[match].contents
         return found
+
+    def meter(self, match: Match) -> native.MeterStruct:
+        """Returns an entry's direct meter. The table must have one."""
+        address = ctypes.addressof(self.entry(match)) + self.meter_offset
+        return native.MeterStruct.from_address(address)

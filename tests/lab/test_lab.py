@@ -130,7 +130,7 @@ def test_mininets_prompt_runs_commands_on_hosts_that_reach_each_other_and_the_co
     assert "No job is running" in result.stdout + result.stderr
 
 
-def test_a_job_gets_the_rings_bits_within_tofinos_limits(tmp_path):
+def test_a_synthetic_job_gets_the_rings_bits_from_the_tofino_program(tmp_path):
     jobs = [
         {"name": path, "path": path, "workers": 3, "load": {"size": "100kB", "steps": 2}}
         for path in ("switch", "ring")

@@ -15,9 +15,8 @@ from netfold_controller.switches.reconciler import tables_of
 from netfold_switch.compiler.program import JitProgram
 from netfold_switch.p4runtime.entities import Entities
 from netfold_switch.pipeline import SwitchPipeline
-from tests.harness.frames import parse_udp_frame, udp_frame
 
-PROGRAM, NARROW = Program.shipped(), Program.narrow()
+PROGRAM, TOFINO = Program.shipped(), Program.shipped("tofino")
 MAX_SLOTS = 64
 
 
@@ -29,16 +28,19 @@ class InProcessSwitch:
     """Runs `json_text` under the P4Info of `program`, so that a test can plant a fault in the JSON.
 
     A write that lets two leases reach one slot raises ViolationError, unless they are an owner and
-    its borrowers.
+    its borrowers. Unless it `loops_back`, a chip's recirculated frames leave it like any others, so
+    that a test can hold them back.
     """
 
-    def __init__(self, json_text, program):
+    def __init__(self, json_text, program, loops_back=False):
         self._program, self._schema = program, finsy.P4Schema(program.p4info)
         self.pipeline, self._compiled = SwitchPipeline(), JitProgram(json_text)
+        if not loops_back:
+            self._compiled.native.recirculation_port = program.limits.ports_per_pipe
         self.pipeline.load(self._compiled)
         self._entities = Entities(self.pipeline, self._compiled, program.p4info)
         self._installed = set()
-        self.up = True
+        self.up, self.epoch = True, 0
 
     def restart(self):
         for entry in list(self._installed):
@@ -46,8 +48,11 @@ class InProcessSwitch:
         self.forget_slots()
 
     def forget_slots(self):
+        self.epoch += 1  # The frames between two passes are forgotten too.
         for array, _ in self._compiled.resources.registers.values():
-            ctypes.memset(array.address, 0, MAX_SLOTS * array.stride_bytes)
+            for first in range(0, array.size, self._program.limits.slots):  # of each pipe
+                start = array.address + first * array.stride_bytes
+                ctypes.memset(start, 0, MAX_SLOTS * array.stride_bytes)
 
     def write(self, kind, entry):
         entity = entries.encode(entry, self._program.table_names, self._schema)
@@ -84,11 +89,6 @@ class InProcessSwitch:
             for table, query in queries.items()
             for entity in self._entities.read(query.encode(self._schema))
         ]
-
-    def process(self, source, destination, payload, now_s=0):
-        """Returns the destination and the payload of each datagram that leaves."""
-        outputs = self.pipeline.inject(1, udp_frame(source, destination, payload), now_s)
-        return [parse_udp_frame(frame) for _, frame in outputs]
 
 
 def _admits_a_member(entry):

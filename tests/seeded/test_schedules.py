@@ -12,7 +12,7 @@ from netfold.collective.protocol.stream import StreamState
 from netfold_controller.memory import manager
 from netfold_controller.switches import reconciler, sharing
 from tests.harness.cases import SHARDED
-from tests.seeded.switch import NARROW, PROGRAM, ViolationError
+from tests.seeded.switch import PROGRAM, TOFINO, ViolationError
 from tests.seeded.world import World, run_schedules
 
 SEEDS = range(300)
@@ -28,8 +28,8 @@ def test_no_schedule_gives_a_wrong_sum_or_hangs():
     assert all(totals[f"a follower's {n}"] for n in ("switch_bytes", "ring_bytes", "fallbacks"))
 
 
-def test_tofinos_steps_give_the_same_sums_whatever_the_network_does():
-    totals = run_schedules(range(60), shape="star", shipped=NARROW)
+def test_the_tofino_program_gives_the_same_sums_whatever_the_network_does():
+    totals = run_schedules(range(60), shipped=TOFINO)
     assert min(totals[what] for what in ("switch_bytes", "retransmits", "reallocate")) > 0
 
 

@@ -1,6 +1,6 @@
 """One schedule: jobs, switches and a controller in one thread, with every choice from one seed.
 
-To run many, or to replay one: python -m tests.seeded.world FIRST_SEED COUNT
+To run many, or to replay one: python -m tests.seeded.world FIRST_SEED COUNT [tofino]
 """
 
 import random
@@ -12,6 +12,8 @@ from ipaddress import IPv4Address
 from netfold.collective.protocol.session import DAMAGED, SILENT, SUM_LOST
 from netfold.topology import topology_from_json, topology_to_json
 from netfold_controller.network import HostConfig, Network, SwitchConfig
+from netfold_controller.switches.program import Program
+from tests.harness.frames import parse_udp_frame, udp_frame
 from tests.seeded.controller import Controller
 from tests.seeded.job import Job
 from tests.seeded.switch import MAX_SLOTS, PROGRAM, ViolationError, compiled_switch
@@ -28,9 +30,12 @@ SHAPES = {
 
 
 @cache
-def _network(shape, slots, link_bps, grows_packets):
+def _network(shape, slots, link_bps, grows_packets, pipes):
+    """A chip's program sees the ports, which are dealt out over its pipes."""
+    names = sorted({switch for _, switch in SHAPES[shape]})
     links = SHAPES[shape]
-    names = sorted({switch for _, switch in links})
+    if pipes > 1:
+        links = [(a, f"{b}:{128 * (n % pipes) + 8 + n}") for n, (a, b) in enumerate(links)]
     topology = topology_from_json(
         {"hosts": [*_HOSTS], "switches": names, "links": [*map(list, links)]}
     )
@@ -41,6 +46,7 @@ def _network(shape, slots, link_bps, grows_packets):
             p4runtime="",
             slots=slots,
             grows_packets=grows_packets,
+            bridges=pipes > 1,
         )
         for name in names
     }
@@ -70,6 +76,7 @@ class World:
             dice.choice([12, 30, MAX_SLOTS]),
             dice.choice([1e6, 1e6, 1e8]),
             dice.random() < 0.9,
+            shipped.limits.pipes,
         )
         self.switches = {name: self._attach(name, program) for name in self.network.switches}
         self.lends = dice.random() < 0.4  # Its jobs then crowd into one region where they can.
@@ -86,17 +93,35 @@ class World:
         switch = compiled_switch(name, program or _json_of(self.shipped), self.shipped)
         switch.restart()
         switch.up = True
-        config = self.network.switches[name]
+        config, limits = self.network.switches[name], self.shipped.limits
         address = int(config.address), config.udp_port
+        nodes = {int(e.address): n for n, e in (self.network.hosts | self.network.switches).items()}
+
+        def port_towards(endpoint):
+            return self.network.port_towards(name, nodes.get(endpoint[0]))
+
+        def run_pass(port, frame, epoch):
+            if not switch.up or epoch != switch.epoch:
+                return
+            for out, sent in switch.pipeline.inject(port, frame, self.clock.now_s):
+                if limits.pipes > 1 and out % limits.ports_per_pipe == limits.recirculation_port:
+                    self._recirculate(run_pass, out, sent, epoch)
+                    continue
+                target, answer = parse_udp_frame(sent)
+                if out != port_towards(target):
+                    raise ViolationError(f"a packet left {name} by the wrong port")
+                self.wires.send(address, target, answer)
 
         def receive(source, payload):
-            if not switch.up:
-                return
-            for target, answer in switch.process(source, address, payload, self.clock.now_s):
-                self.wires.send(address, target, answer)
+            run_pass(port_towards(source), udp_frame(source, address, payload), switch.epoch)
 
         self.wires.receivers[address] = receive
         return switch
+
+    def _recirculate(self, *next_pass):
+        """Other packets and table writes come between two passes, and a full port drops some."""
+        if self.dice.random() >= self.weather.loss:
+            self.clock.after(self.dice.random() * 3e-4, *next_pass)
 
     def run(self):
         """Raises ViolationError. A mishap strikes after a random number of packets."""
@@ -185,7 +210,8 @@ def run_schedules(seeds, **options):
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    for what, total in sorted(run_schedules(range(first, first + count)).items()):
+    first, count = map(int, sys.argv[1:3])
+    totals = run_schedules(range(first, first + count), shipped=Program.shipped(*sys.argv[3:]))
+    for what, total in sorted(totals.items()):
         print(f"{total:>14,}  {what}")
     print(f"{count:,} schedules, no wrong sum and no hang")

@@ -58,6 +58,8 @@ RUNS = {
     "top": Run("--once", "slots"),
     "history": Run("--json", "succeeded"),
     "backup": Run("copy.sqlite", "Copied"),
+    "trace": Run("--target tofino", "out of port 2"),
+    "slots": Run("", "holds no lease", code=1),
     "demo": Run("--steps 30 --json", '"same_weights": true'),
     "generate": Run("trace.csv --jobs 30", r"\A\Z"),
     "simulate": Run("trace.csv --html report.html --csv jobs.csv", "deadline"),

@@ -13,10 +13,13 @@ from netfold_controller.jobs.runners.process_tree import ATTEMPT_VARIABLE
 _INHERITED = ("LANG", "LC_ALL", "TZ")
 
 
-def job_environment(job: Job, controller_url: str, token: str) -> dict[str, str]:
+def job_environment(
+    job: Job, controller_url: str, token: str, block_bytes: int | None
+) -> dict[str, str]:
     """Returns the variables of the job's current attempt, which authenticates with `token`.
 
     The job's own variables override the defaults, and netfold's settings override both.
+    `block_bytes` is the block size that the switches need, if it is not a worker's default.
     """
     spec = job.spec
     defaults = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
@@ -25,6 +28,8 @@ def job_environment(job: Job, controller_url: str, token: str) -> dict[str, str]
         "PYTHONUNBUFFERED": "1",  # Otherwise `logs -f` shows nothing until a buffer fills.
         "HOME": "/",
     }
+    if block_bytes:
+        defaults["NETFOLD_BLOCK_BYTES"] = str(block_bytes)
     with suppress(KeyError):  # A container may run as a uid that has no name.
         account = pwd.getpwnam(job.account) if job.account else pwd.getpwuid(os.geteuid())
         defaults |= {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}

@@ -51,6 +51,7 @@ class JobOptions:
     certificate: str = ""
     trust_tenants: bool = False
     log_bytes: int = LaunchSpec.log_bytes
+    block_bytes: int | None = None  # for NETFOLD_BLOCK_BYTES, if the switches need it set
 
     @classmethod
     def default(cls, network: Network) -> Self:
@@ -284,7 +285,9 @@ class Scheduler:
             job = job.with_changes(
                 state="running", started_at=now_at, hosts=hosts, gpus=gpus, reason=""
             )
-        environment = job_environment(job, self.options.controller_url, token)
+        environment = job_environment(
+            job, self.options.controller_url, token, self.options.block_bytes
+        )
         launch_spec = LaunchSpec(
             command=spec.arguments,
             folder=spec.folder or environment["HOME"],

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from netfold.collective.control.messages import RankAddress, Registration
 from netfold.collective.protocol.ring_order import order_by_host
-from netfold.collective.wire import CELL_BYTES
 from netfold.topology import SpanningTree, ring_order
 from netfold_controller.network import Network
 from netfold_controller.switches.targets import Limits
@@ -83,7 +82,7 @@ def _refusal(
         return "no switch on this group's paths can aggregate"
     if (widest := max(map(len, children.values()))) > limits.max_ranks:
         return f"a switch sums at most {limits.max_ranks} members, not {widest}"
-    if group.block_bytes > (max_bytes := limits.max_cells * CELL_BYTES):
+    if group.block_bytes > (max_bytes := limits.max_block_bytes):
         return (
             f"the switch sums blocks of at most {max_bytes} bytes, not {group.block_bytes};"
             f" set NETFOLD_BLOCK_BYTES={max_bytes}"

@@ -3,6 +3,7 @@
 import socket
 import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -24,6 +25,12 @@ class SwitchOptions:
     link_bps: float = DEFAULT_LINK_BPS  # The policy assumes this rate for an unshaped link.
     loss: float = 0  # An embedded switch drops this share of packets at its own port.
     priority: bool = True  # Shaped links serve the class of the switch's packets first.
+    target: str = "v1model"
+
+    @property
+    def takes_interfaces(self) -> bool:
+        """Whether the P4 program has the links as its ports, as BMv2 and a chip's pipes need."""
+        return self.kind == "bmv2" or self.target == "tofino"
 
 
 class Fabric(ABC):
@@ -38,9 +45,13 @@ class Fabric(ABC):
         """Returns the command that runs the named switch in the foreground."""
 
 
-def embedded_switch_command(switch: SwitchConfig, loss: float) -> list[str]:
-    where = "--host", switch.address, "--port", switch.udp_port, "--p4runtime", switch.p4runtime
-    return python_module("netfold_switch", *where, "--loss", loss)
+def embedded_switch_command(
+    switch: SwitchConfig, loss: float, ports: Sequence[str] = ()
+) -> list[str]:
+    """Each of `ports` is NUMBER@INTERFACE. Without any, the switch has one UDP port."""
+    where = [f"--interface={port}" for port in ports]
+    where = where or [f"--host={switch.address}", f"--port={switch.udp_port}"]
+    return python_module("netfold_switch", *where, "--p4runtime", switch.p4runtime, "--loss", loss)
 
 
 def resolve_switch_address(host: str) -> str:

@@ -17,7 +17,10 @@ from netfold.errors import InputError
 from netfold.files import read_text
 
 P4SRC = Path(str(files("netfold_controller") / "p4src"))
-PRESETS = {"v1model": "netfold", "tofino": "tofino"}  # each target and the stem of its P4Info
+PRESETS = {
+    "v1model": "netfold",
+    "tofino": "tofino",
+}  # each target and the stem of its compiled files
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,10 @@ class Limits:
     @property
     def slot_bytes(self) -> int:
         return self.cells_per_slot * CELL_BYTES
+
+    @property
+    def max_block_bytes(self) -> int:
+        return self.max_cells * CELL_BYTES
 
     def pipe_of(self, port: int) -> int:
         return port // self.ports_per_pipe

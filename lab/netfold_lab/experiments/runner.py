@@ -21,7 +21,7 @@ from netfold.files.csv_writing import write_csv
 from netfold_controller.processes import spawn, stop
 from netfold_controller.supervisor.cluster import ControllerOptions, running_cluster
 from netfold_controller.supervisor.fabric import Fabric, Loopback, SwitchOptions
-from netfold_controller.switches.program import Program, load_program
+from netfold_controller.switches.p4c import load_program
 from netfold_lab.experiments.plan import ExperimentRun
 from netfold_lab.experiments.record import FORMAT_VERSION, JobRecord, RunRecord
 from netfold_lab.experiments.report import Report
@@ -36,7 +36,9 @@ _TCPDUMP = "tcpdump -Z root -n -U --immediate-mode -B 65536 -s 9216"
 
 
 def _switch_options(run: ExperimentRun) -> SwitchOptions:
-    return SwitchOptions(run.spec.switch, run.spec.slots, priority=run.spec.priority)
+    return SwitchOptions(
+        run.spec.switch, run.spec.slots, priority=run.spec.priority, target=run.spec.target
+    )
 
 
 def _missing_for(run: ExperimentRun) -> list[str]:
@@ -123,9 +125,8 @@ class ExperimentRunner:
         folder.mkdir(parents=True)
         with ExitStack() as stack:
             home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="netfold-")))
-            program = Program.narrow() if run.spec.target == "tofino" else None
-            if run.spec.program:
-                program = load_program(run.folder / run.spec.program, home)
+            path = run.folder / run.spec.program if run.spec.program else None
+            program = load_program(path, home, run.spec.target, run.spec.switch)
             fabric = stack.enter_context(_fabric(run))
             (home / "cluster.log").symlink_to(folder / "cluster.log")
             cluster = stack.enter_context(

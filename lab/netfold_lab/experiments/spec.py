@@ -125,8 +125,8 @@ class ExperimentSpec(FileModel):
     def _is_consistent(self) -> Self:
         if not (self.jobs or self.churn):
             raise ValueError("an experiment needs `jobs`, or `churn`")
-        if self.program and self.target != "v1model":
-            raise ValueError("`target` chooses a program, so leave `program` out")
+        if self.program and (self.target, self.switch) == ("tofino", "bmv2"):
+            raise ValueError("BMv2 cannot run a Tofino program; use the embedded switch")
         if self.churn and self.churn.for_s >= self.time_limit_s:
             raise ValueError("`churn` lasts longer than `time_limit`; raise that")
         return self

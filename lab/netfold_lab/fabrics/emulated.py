@@ -3,8 +3,8 @@
 Nothing is added to this machine's own network. The controller reaches the switches, and the
 hosts reach the controller, through Unix sockets. So any number of these can run at once.
 
-An embedded switch is a kernel bridge with the switch's UDP socket on it. BMv2 takes the
-interfaces itself, and its P4 program does the bridging.
+An embedded switch is a kernel bridge with the switch's UDP socket on it. BMv2, and an embedded
+switch that stands for a chip, take the interfaces themselves, and their P4 programs bridge.
 """
 
 import tempfile
@@ -32,7 +32,7 @@ def missing_for_emulation(topology: Topology, options: SwitchOptions) -> list[st
     programs = ["ip", "tc", "nsenter", "unshare"]
     if lossy:
         programs.append("nft")
-    if lossy or options.kind == "bmv2":
+    if lossy or options.takes_interfaces:
         programs.append("ethtool")
     if options.kind == "bmv2":
         programs.append("simple_switch_grpc")
@@ -64,6 +64,7 @@ class EmulatedFabric(Fabric):
             raise InputError("the topology has no switch to join its hosts")
         self.topology, self.namespaces, self._kind = topology, namespaces, options.kind
         self._interfaces, self._loss = interfaces or {}, options.loss
+        self._takes_interfaces = options.takes_interfaces
         self._routes = SpanningTree(topology)
         self.hosts = [host.name for host in topology.hosts]
         self.controller_socket = sockets / "controller"
@@ -83,7 +84,7 @@ class EmulatedFabric(Fabric):
                 udp_port=20046,
                 p4runtime=f"unix:{sockets}/switch{index}",
                 slots=options.slots if switch.slots is None else switch.slots,
-                bridges=self._kind == "bmv2",
+                bridges=self._takes_interfaces,
                 grows_packets=self._kind != "bmv2",
             ).model_copy(update={"limit_bps": _BMV2_BPS if self._kind == "bmv2" else None})
             for index, switch in enumerate(topology.switches)
@@ -108,15 +109,15 @@ class EmulatedFabric(Fabric):
             if link.loss:
                 self.set_loss(link, link.loss)
 
-    def _is_bmv2(self, node: str) -> bool:
+    def _bridges_in_p4(self, node: str) -> bool:
         is_switch = self.topology.is_switch(node)
-        return self._kind == "bmv2" and is_switch and self.topology.switch(node).aggregates
+        return self._takes_interfaces and is_switch and self.topology.switch(node).aggregates
 
     def _end(self, node: str, link: Link) -> links.LinkInterface:
         port = link.port_of(node)
         interface = self._interfaces.get((node, port), interface_name(port))
         return links.LinkInterface(
-            self.namespaces[node], interface, packet_socket=self._is_bmv2(node)
+            self.namespaces[node], interface, packet_socket=self._bridges_in_p4(node)
         )
 
     def ends(self, link: Link) -> tuple[links.LinkInterface, links.LinkInterface]:
@@ -138,7 +139,7 @@ class EmulatedFabric(Fabric):
             *more, "link set lo up", *(f"link set {e.interface} up" for e in ends)
         )
         # BMv2's own ends need this too, or libpcap's buffer holds only a few dozen frames.
-        if self._kind == "bmv2":
+        if self._takes_interfaces:
             for end in ends:
                 links.disable_offloads(end, fill_checksums=True)
 
@@ -162,7 +163,7 @@ class EmulatedFabric(Fabric):
         )
 
     def _configure_switch(self, name: str) -> None:
-        if self._is_bmv2(name):
+        if self._bridges_in_p4(name):
             self._bring_up(name)
             return
         bridge = ["link add bridge0 type bridge mcast_snooping 0"]
@@ -177,12 +178,11 @@ class EmulatedFabric(Fabric):
 
     def switch_command(self, name: str) -> list[str]:
         switch = self.network.switches[name]
-        if self._kind == "embedded":
-            return self.namespaces[name].command(*embedded_switch_command(switch, self._loss))
-        ports = [
-            f"{k.port_of(name)}@{self._end(name, k).interface}" for k in self._used_links(name)
-        ]
-        return self.namespaces[name].command(*bmv2_command(ports, switch.p4runtime))
+        taken = self._used_links(name) if self._takes_interfaces else []
+        ports = [f"{link.port_of(name)}@{self._end(name, link).interface}" for link in taken]
+        if self._kind == "bmv2":
+            return self.namespaces[name].command(*bmv2_command(ports, switch.p4runtime))
+        return self.namespaces[name].command(*embedded_switch_command(switch, self._loss, ports))
 
     def address_of(self, host: str) -> str:
         return str(self.network.hosts[host].address)

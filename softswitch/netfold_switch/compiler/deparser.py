@@ -1,36 +1,51 @@
-"""Compiles the deparser."""
+"""Compiles a deparser."""
 
-from netfold_switch.compiler.emitter import I32, I64, POINTER, Emitter, Value, bits_of
-from netfold_switch.compiler.layout import Header, Json, Layout
+from netfold_switch.compiler.emitter import I32, I64, Emitter, Value, bits_of
+from netfold_switch.compiler.headers import wire_bytes
+from netfold_switch.compiler.layout import Field, Header, Json, packet_field
+from netfold_switch.compiler.unit import CompilationUnit
 from netfold_switch.errors import UnsupportedError
 
 
-def emit_deparser(emit: Emitter, layout: Layout, deparser: Json, frame: Value) -> Value:
+def emit_deparser(emit: Emitter, unit: CompilationUnit, deparser: Json, frame: Value) -> Value:
     """Emits code that writes the valid headers and then the payload. Returns the frame's size."""
     if deparser.get("primitives"):
         raise UnsupportedError("a statement other than `emit` in a deparser")
+    unit.trace(emit, "deparser", None)
     builder, cursor = emit.builder, emit.variable(I64)
     emit.store(cursor, I64(0))
     for name in deparser["order"]:
-        header = layout.headers[name]
+        header = unit.layout.headers[name]
         with builder.if_then(emit.get_raw(header.valid)):
             written = emit.load(cursor, I64)
-            _write_header(emit, header, emit.offset(frame, written))
-            emit.store(cursor, builder.add(written, I64(header.size_bytes)))
+            write_header(emit, header, emit.offset(frame, written))
+            emit.store(cursor, builder.add(written, builder.zext(wire_bytes(emit, header), I64)))
 
     written = emit.load(cursor, I64)
-    payload_bytes = builder.zext(emit.get_raw(layout.payload_bytes), I64)
-    with builder.if_then(builder.icmp_unsigned("!=", payload_bytes, I64(0))):
-        payload = emit.load(emit.address_of(layout.payload_address), POINTER)
+    payload_bytes = emit.get_raw(packet_field("payload_bytes"))
+    with builder.if_then(builder.not_(emit.equals(payload_bytes, 0))):
+        payload = emit.get_pointer(packet_field("payload"))
         emit.copy(emit.offset(frame, written), payload, payload_bytes)
-    size = builder.trunc(builder.add(written, payload_bytes), I32)
-    max_size = builder.not_(emit.get_raw(layout.truncation))
-    return builder.select(builder.icmp_unsigned("<", max_size, size), max_size, size)
+    return builder.add(builder.trunc(written, I32), payload_bytes)
 
 
-def _write_header(emit: Emitter, header: Header, address: Value) -> None:
+def field_addresses(emit: Emitter, header: Header, address: Value) -> list[tuple[Field, Value]]:
+    """Pairs each fixed field with the address from which its `first_bit` counts on the wire."""
+    if not (varbit := header.varbit):
+        return [(field, address) for field in header.fields.values()]
+    beyond = emit.offset(address, emit.get(varbit.size_bytes))
+    return [
+        (field, address if field.first_bit < varbit.content.first_bit else beyond)
+        for field in header.fields.values()
+    ]
+
+
+def write_header(emit: Emitter, header: Header, start: Value) -> None:
+    if varbit := header.varbit:
+        target = emit.offset(start, varbit.content.first_bit // 8)
+        emit.copy(target, emit.address_of(varbit.content), emit.get_raw(varbit.size_bytes))
     pending = None  # the bits of fields that have not yet reached a byte boundary
-    for field in header.fields.values():
+    for field, address in field_addresses(emit, header, start):
         end_bit = field.first_bit + field.storage.bits
         if field.storage.wide:
             target = emit.offset(address, field.first_bit // 8)

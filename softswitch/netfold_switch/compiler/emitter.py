@@ -44,9 +44,9 @@ class Emitter:
     def block(self) -> Any:
         return self.function.append_basic_block()
 
-    def variable(self, kind: Any) -> Value:
+    def variable(self, kind: Any, count: int = 1) -> Value:
         """Returns the address of a new stack variable."""
-        address = self._variables.alloca(kind)
+        address = self._variables.alloca(kind, count)
         address.type = POINTER
         return address
 
@@ -55,29 +55,32 @@ class Emitter:
 
     def offset(self, address: Value, offset: int | Value) -> Value:
         index = I64(offset) if isinstance(offset, int) else offset
-        return self.builder.gep(address, [index], source_etype=I8)
+        return self.builder.gep(address, [self.resize(index, 64)], source_etype=I8)
 
     def address_of(self, field: Field) -> Value:
         return self.offset(self.state, field.offset)
 
     def copy(self, target: Value, source: Value, size: int | Value) -> None:
         """The two spans must be the same or apart."""
-        kind = ir.FunctionType(VOID, [POINTER, POINTER, I64, I1])
-        size = I64(size) if isinstance(size, int) else size
-        self._intrinsic("llvm.memcpy.p0.p0.i64", kind, target, source, size, I1(0))
+        size = I64(size) if isinstance(size, int) else self.resize(size, 64, signed=False)
+        self.call("llvm.memcpy.p0.p0.i64", VOID, target, source, size, I1(0))
 
-    def clear(self, target: Value, size_bytes: int) -> None:
-        kind = ir.FunctionType(VOID, [POINTER, I8, I64, I1])
-        self._intrinsic("llvm.memset.p0.i64", kind, target, I8(0), I64(size_bytes), I1(0))
+    def fill(self, target: Value, size_bytes: int, byte: int = 0) -> None:
+        self.call("llvm.memset.p0.i64", VOID, target, I8(byte), I64(size_bytes), I1(0))
 
-    def _intrinsic(self, name: str, kind: Any, *arguments: Value) -> None:
+    def call(self, name: str, result: Any, *arguments: Value) -> Value:
+        """Calls a function of this module, of LLVM or of the switch's C library."""
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
         declared = self.module.globals.get(name) or ir.Function(self.module, kind, name)
-        self.builder.call(declared, arguments)
+        return self.builder.call(declared, arguments)
 
     def resize(self, value: Value, bits: int, signed: bool = True) -> Value:
         if bits <= bits_of(value):
             return self.builder.trunc(value, ir.IntType(bits))
         return (self.builder.sext if signed else self.builder.zext)(value, ir.IntType(bits))
+
+    def equals(self, value: Value, number: int) -> Value:
+        return self.builder.icmp_unsigned("==", value, value.type(number))
 
     def unsigned(self, raw: Value) -> Value:
         """Returns raw bits as a value that is never negative."""
@@ -127,6 +130,9 @@ class Emitter:
 
     def get(self, field: Field) -> Value:
         return self.read(self.address_of(field), field.storage)
+
+    def get_pointer(self, field: Field) -> Value:
+        return self.load(self.address_of(field), POINTER)
 
     def set(self, field: Field, value: int | Value) -> None:
         value = constant(value) if isinstance(value, int) else value

@@ -1,9 +1,11 @@
 """Compiles the JSON's expressions to exact integers. A truth value is 0 or 1."""
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 
 from netfold_switch.compiler.emitter import Emitter, Value, bits_of, constant
-from netfold_switch.compiler.layout import MAX_FIELD_BITS, Json, Layout
+from netfold_switch.compiler.headers import element_at
+from netfold_switch.compiler.layout import MAX_FIELD_BITS, Field, Header, Json, Layout
 from netfold_switch.errors import UnsupportedError
 
 OperandReaders = Mapping[str, Callable[[Json], Value]]
@@ -45,6 +47,26 @@ class ExpressionCompiler:
                 return constant(int(content))
         raise UnsupportedError(f"an operand of type {kind!r}")
 
+    def field(self, node: Json) -> Field:
+        """Returns the field that an operand names, so that it can be assigned."""
+        node = _unwrapped(node)
+        if node.get("op") == "access_field":
+            header = self.header(node["left"])
+            field: Field = [*header.fields.values(), header.valid][node["right"]]
+            return field
+        if node.get("type") != "field":
+            raise UnsupportedError(f"an assignment to {_kind_of(node)}")
+        return self._layout.field(*node["value"])
+
+    def header(self, node: Json) -> Header:
+        node = _unwrapped(node)
+        if node.get("op") == "dereference_header_stack":
+            stack = self._layout.stacks[node["left"]["value"]]
+            return element_at(self._emit, stack, self.value(node["right"]))
+        if node.get("type") != "header":
+            raise UnsupportedError(f"a header given as {_kind_of(node)}")
+        return self._layout.headers[node["value"]]
+
     def _operation(self, node: Json) -> Value:
         emit, builder, operator = self._emit, self._emit.builder, node["op"]
         match operator:
@@ -53,7 +75,15 @@ class ExpressionCompiler:
             case "not":
                 return emit.unsigned(builder.not_(self.truth(node["right"])))
             case "valid":
-                return emit.get(self._layout.headers[node["right"]["value"]].valid)
+                return emit.get(self.header(node["right"]).valid)
+            case "valid_union":
+                members = self._layout.unions[node["right"]["value"]]
+                return reduce(builder.or_, (emit.get(header.valid) for header in members))
+            case "access_field":
+                return emit.get(self.field(node))
+            case "size_stack" | "last_stack_index":
+                size = emit.get(self._layout.stacks[node["right"]["value"]].next_index)
+                return self._binary("-", size, constant(int(operator == "last_stack_index")))
             case "~":
                 return builder.not_(self.value(node["right"]))
             case "-" if node.get("left") is None:
@@ -98,7 +128,9 @@ class ExpressionCompiler:
             too_far = builder.icmp_unsigned(">", amount, max_shift)
             return builder.ashr(value, builder.select(too_far, max_shift, amount))
         if amount_node["type"] != "hexstr" and bits_of(amount) > _MAX_SHIFT_BITS:
-            raise UnsupportedError("a shift by more than bit<8>")
+            # The amount is a bit<8>, but it may be the masked result of wider arithmetic.
+            amount = self._cast("usat_cast", amount, _MAX_SHIFT_BITS - 1)
+            amount = self._emit.resize(amount, _MAX_SHIFT_BITS)
         max_shift = getattr(amount, "constant", 2 ** (bits_of(amount) - 1))
         return builder.shl(*self._same_width(value, amount, bits_of(value) + max_shift))
 
@@ -114,3 +146,15 @@ class ExpressionCompiler:
             beyond = self._emit.builder.icmp_signed(comparison, value, limit)
             value = self._emit.builder.select(beyond, limit, value)
         return value
+
+
+def _unwrapped(node: Json) -> Json:
+    while node.get("type") == "expression":
+        node = node["value"]
+    return node
+
+
+def _kind_of(node: Json) -> str:
+    return (
+        f"the operator {node['op']!r}" if "op" in node else f"an operand of type {node['type']!r}"
+    )

@@ -1,9 +1,12 @@
 """Where each field of a packet's state lives in memory."""
 
+import ctypes
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
 from netfold_switch.errors import ProgramError, UnsupportedError
+from netfold_switch.native import PacketStruct
 
 Json = Any
 MAX_FIELD_BITS = 2048
@@ -40,78 +43,122 @@ def words_of(bits: int) -> int:
     return -(-bits // 64)
 
 
-@dataclass
+@dataclass(eq=False)
 class Field:
     storage: Storage
-    first_bit: int = 0  # in its header, on the wire
-    offset: int = 0  # in the state
+    first_bit: int = 0  # in its header, on the wire, not counting a varbit
+    offset: Any = 0  # in the state. In a stack that is indexed at run time, it is an LLVM value.
 
 
-@dataclass
+@dataclass(eq=False)
+class Varbit:
+    """A field of variable length, which is kept as bytes."""
+
+    name: str
+    content: Field
+    size_bytes: Field
+
+
+@dataclass(eq=False)
 class Header:
     name: str
     is_metadata: bool
     fields: dict[str, Field]
     valid: Field
-    size_bytes: int
+    size_bytes: int  # without the varbit
+    varbit: Varbit | None = None
+    # The validity of the other headers in its union.
+    rivals: list[Field] = dataclasses.field(default_factory=list)
+
+    @property
+    def stored(self) -> list[Field]:
+        """Lists everything that a copy of the header consists of."""
+        variable = [self.varbit.content, self.varbit.size_bytes] if self.varbit else []
+        return [self.valid, *self.fields.values(), *variable]
+
+    @property
+    def max_bytes(self) -> int:
+        return self.size_bytes + (self.varbit.content.storage.bits // 8 if self.varbit else 0)
 
 
 @dataclass
 class Stack:
-    headers: list[Header]
+    """A stack of headers or of unions. Each element lists its union's headers, or its one."""
+
+    elements: list[list[Header]]
     next_index: Field
 
 
 class Layout:
     """Gives every header and metadata field an offset in one block of state.
 
-    Narrow fields come first, so that they can be cleared for each packet, and saved for each
-    multicast copy, without touching the wide ones.
+    The state begins with C's `struct packet`. Narrow fields follow, so that they can be cleared for
+    each packet, and saved for each multicast copy, without touching the wide ones.
     """
 
     def __init__(self, program: Json) -> None:
-        types = {kind["name"]: kind["fields"] for kind in program["header_types"]}
+        types = {kind["name"]: kind for kind in program["header_types"]}
         by_id = {h["id"]: _header(h, types[h["header_type"]]) for h in program["headers"]}
         self.headers = {header.name: header for header in by_id.values()}
-        self.stacks = {
-            stack["name"]: Stack([by_id[i] for i in stack["header_ids"]], Field(Storage(32)))
+        unions = program.get("header_unions", [])
+        members = {union["id"]: [by_id[i] for i in union["header_ids"]] for union in unions}
+        self.unions = {union["name"]: members[union["id"]] for union in unions}
+        for headers in members.values():
+            for header in headers:
+                header.rivals = [other.valid for other in headers if other is not header]
+        elements = {
+            stack["name"]: [[by_id[i]] for i in stack["header_ids"]]
             for stack in program.get("header_stacks", [])
+        } | {
+            stack["name"]: [members[i] for i in stack["header_union_ids"]]
+            for stack in program.get("header_union_stacks", [])
         }
-        # The payload is what the parser left unread.
-        self.payload_address, self.payload_bytes = Field(Storage(64)), Field(Storage(32))
-        # This holds the complement of the length given to `truncate`, so that 0 means no limit.
-        self.truncation = Field(Storage(32))
+        self.stacks = {name: Stack(each, Field(Storage(32))) for name, each in elements.items()}
 
-        fields = [self.payload_address, self.payload_bytes, self.truncation]
-        fields += [stack.next_index for stack in self.stacks.values()]
-        for header in self.headers.values():
-            fields += [header.valid, *header.fields.values()]
+        fields = [stack.next_index for stack in self.stacks.values()]
+        fields += [field for header in self.headers.values() for field in header.stored]
         narrow = [field for field in fields if not field.storage.wide]
         wide = [field for field in fields if field.storage.wide]
-        self.narrow_bytes = _assign_offsets(narrow, 0)
+        self.packet_bytes = -(-ctypes.sizeof(PacketStruct) // 8) * 8
+        self.narrow_bytes = _assign_offsets(narrow, self.packet_bytes)
         self.size_bytes = _assign_offsets(wide, self.narrow_bytes)
         if self.size_bytes > _MAX_STATE_BYTES:
             raise UnsupportedError(f"more than {_MAX_STATE_BYTES} bytes of headers")
 
     def field(self, header: str, name: str) -> Field:
         found = self.headers[header]
+        if found.varbit and found.varbit.name == name:
+            raise UnsupportedError(f"computing with a varbit, such as {header}.{name}")
         return found.valid if name == "$valid$" else found.fields[name]
 
     def standard(self, name: str) -> Field:
         return self.field("standard_metadata", name)
 
 
-def _header(header: Json, declarations: Json) -> Header:
-    fields, first_bit = {}, 0
-    for name, bits, *signed in declarations:
+def packet_field(name: str) -> Field:
+    """Returns a member of `struct packet`."""
+    member = getattr(PacketStruct, name)
+    return Field(Storage(8 * member.size), offset=member.offset)
+
+
+def _header(instance: Json, kind: Json) -> Header:
+    header = Header(instance["name"], instance["metadata"], {}, Field(Storage(1)), 0)
+    first_bit = 0
+    for name, bits, *signed in kind["fields"]:
         if bits == "*":
-            raise UnsupportedError(f"the varbit field {header['name']}.{name}")
-        if bits:
-            fields[name] = Field(Storage.of(bits, any(signed), first_bit % 8 == 0), first_bit)
-        first_bit += bits
-    if first_bit % 8 and not header["metadata"]:
-        raise ProgramError(f"the header {header['name']} is not a whole number of bytes")
-    return Header(header["name"], header["metadata"], fields, Field(Storage(1)), first_bit // 8)
+            if first_bit % 8 or header.varbit:
+                raise UnsupportedError(f"the varbit {header.name}.{name}, which is not on a byte")
+            fixed_bits = sum(field[1] for field in kind["fields"] if field[1] != "*")
+            room = Storage(max(8, 8 * kind["max_length"] - fixed_bits), wide=True)
+            header.varbit = Varbit(name, Field(room, first_bit), Field(Storage(32)))
+        elif bits:
+            storage = Storage.of(bits, any(signed), first_bit % 8 == 0)
+            header.fields[name] = Field(storage, first_bit)
+            first_bit += bits
+    if first_bit % 8 and not header.is_metadata:
+        raise ProgramError(f"the header {header.name} is not a whole number of bytes")
+    header.size_bytes = first_bit // 8
+    return header
 
 
 def _assign_offsets(fields: list[Field], offset: int) -> int:

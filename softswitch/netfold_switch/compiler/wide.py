@@ -9,7 +9,7 @@ from netfold_switch.compiler.emitter import I8, I32, I64, POINTER, VOID, Emitter
 from netfold_switch.compiler.expressions import ExpressionCompiler
 from netfold_switch.compiler.layout import Field, Json, Layout, Storage, words_of
 
-_NOT_FIELDS = ("runtime_data", "local", "lookahead", "stack", "valid")
+_NOT_FIELDS = ("runtime_data", "local", "lookahead", "stack", "valid", "access_field")
 
 
 def emit_wide_assignment(emit: Emitter, layout: Layout, target: Field, source: Json) -> bool:

@@ -1,11 +1,15 @@
-"""The C half of the switch: tables, replication and the packet loop."""
+"""The C half of the switch: tables, externs, the traffic managers and the packet loop."""
 
 import ctypes
-from ctypes import POINTER, c_bool, c_int, c_int32, c_int64, c_size_t, c_uint16, c_uint32, c_uint64
+from ctypes import POINTER, c_bool, c_double, c_int, c_int32, c_int64, c_size_t, c_uint32, c_uint64
 from ctypes import c_void_p as pointer
 from importlib.resources import as_file, files
 
 DROP_PORT = 511
+FIRST_CLONE_SESSION, CLONE_SESSIONS = 2**16, 2**15
+ARCHITECTURES = ("v1model", "tna")
+HASH_ALGORITHMS = ("csum16", "xor16", "identity", "crc16", "crc32")
+HASH_BYTES = 32  # of `struct hash`
 
 
 class EntryStruct(ctypes.Structure):
@@ -21,16 +25,60 @@ class EntryStruct(ctypes.Structure):
     )
 
 
-class ProgramStruct(ctypes.Structure):
-    """Matches `struct program` in pipeline.h."""
+class PacketStruct(ctypes.Structure):
+    """Matches `struct packet` in packet.h."""
 
     _fields_ = (
-        ("ingress", pointer),
-        ("egress", pointer),
-        ("state", pointer),
-        ("saved_state", pointer),
+        ("frame", pointer),
+        ("origin", pointer),
+        ("now_us", c_uint64),
+        ("frame_bytes", c_uint32),
+        ("port", c_uint32),
+        ("instance", c_uint32),
+        ("instance_type", c_uint32),
+        ("payload", pointer),
+        ("payload_bytes", c_uint32),
+        ("length_bytes", c_uint32),
+        ("truncation", c_uint32),
+        ("egress_port", c_uint32),
+        ("group", c_uint32),
+        ("bypass_egress", c_uint32),
+        ("clone_session", c_uint32),
+        ("clone_list", c_uint32),
+        ("resubmit_list", c_uint32),
+        ("recirculate_list", c_uint32),
+    )
+
+
+class ProgramStruct(ctypes.Structure):
+    """Matches `struct program` in packet.h."""
+
+    FUNCTIONS = ("ingress", "egress", "deparse_ingress", "deparse", "inherit")
+    _fields_ = (
+        *((name, pointer) for name in FUNCTIONS),
+        ("state_bytes", c_size_t),
         ("egress_state_bytes", c_size_t),
         ("growth_bytes", c_size_t),
+        ("architecture", c_uint32),
+        ("ports_per_pipe", c_uint32),
+        ("recirculation_port", c_uint32),
+    )
+
+
+class BucketStruct(ctypes.Structure):
+    """Matches `struct bucket` in externs.c."""
+
+    _fields_ = (("per_s", c_double), ("burst", c_double), ("tokens", c_double))
+
+
+class MeterStruct(ctypes.Structure):
+    """Matches `struct meter` in externs.c."""
+
+    _fields_ = (
+        ("is_configured", c_uint64),
+        ("filled_us", c_uint64),
+        ("committed", BucketStruct),
+        ("peak", BucketStruct),
     )
 
 
@@ -42,7 +90,7 @@ class PortStruct(ctypes.Structure):
         ("socket", c_int32),
         ("datagrams", c_bool),
         ("offload", c_bool),
-        ("loss", ctypes.c_double),
+        ("loss", c_double),
     )
 
 
@@ -60,7 +108,7 @@ for _name, (_result, *_arguments) in {
     "pipeline_lock": (None, pointer),
     "pipeline_unlock": (None, pointer),
     "pipeline_load": (None, pointer, POINTER(ProgramStruct)),
-    "pipeline_set_group": (None, pointer, c_uint16, pointer, c_size_t),
+    "pipeline_set_group": (None, pointer, c_uint32, pointer, c_size_t),
     "pipeline_inject": (
         c_size_t,
         pointer,

@@ -1,8 +1,10 @@
 /* The packet loop: reads each port in batches, and feeds the pipeline. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <linux/if_packet.h>
 #include <netinet/udp.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <time.h>
@@ -18,6 +20,7 @@ enum {
 };
 
 struct inbox {
+    bool has_warned_of_offload;
     struct mmsghdr messages[BATCH_MESSAGES];
     struct iovec vectors[BATCH_MESSAGES];
     struct sockaddr_in senders[BATCH_MESSAGES];
@@ -78,6 +81,20 @@ static void process_datagrams(struct pipeline *pipeline, struct mmsghdr *message
     } while (left);
 }
 
+/* A veth hands frames over with their checksums unfinished, and a packet socket sends them on so. */
+static void warn_of_offload(struct inbox *inbox, struct msghdr *header, const struct port *port) {
+    struct cmsghdr *option = CMSG_FIRSTHDR(header);
+    if (inbox->has_warned_of_offload || !option || option->cmsg_level != SOL_PACKET) return;
+    struct tpacket_auxdata facts;
+    memcpy(&facts, CMSG_DATA(option), sizeof facts);
+    if (!(facts.tp_status & TP_STATUS_CSUMNOTREADY)) return;
+    inbox->has_warned_of_offload = true;
+    fprintf(stderr,
+            "netfold: the sender on port %d uses checksum offload, so hosts will drop the TCP and"
+            " UDP that this switch forwards; run `ethtool -K INTERFACE tx off` on each host\n",
+            port->number);
+}
+
 static void read_port(struct pipeline *pipeline, const struct port *port,
                       const struct sockaddr_in *local, struct inbox *inbox, struct outbox *outbox) {
     int count = receive(inbox, port, port->offload ? BATCH_MESSAGES / 4 : BATCH_MESSAGES);
@@ -85,6 +102,7 @@ static void read_port(struct pipeline *pipeline, const struct port *port,
     for (int i = 0; i < count; i++) {
         struct mmsghdr *message = &inbox->messages[i];
         const uint8_t *frame = inbox->vectors[i].iov_base;
+        if (!port->datagrams) warn_of_offload(inbox, &message->msg_hdr, port);
         pipeline_lock(pipeline);
         if (port->datagrams) process_datagrams(pipeline, message, local, port, arrival_us, outbox);
         else process_frame(pipeline, frame, message->msg_len, port, arrival_us, outbox);

@@ -22,38 +22,22 @@ void pipeline_load(struct pipeline *pipeline, const struct program *program) {
     pipeline->program = *program;
 }
 
-void pipeline_set_group(struct pipeline *pipeline, uint16_t id, const struct replica *replicas,
+void pipeline_set_group(struct pipeline *pipeline, uint32_t id, const struct replica *replicas,
                         size_t count) {
     pipeline->groups[id] = (struct multicast_group){replicas, count};
 }
 
-static void run_egress(const struct program *program, struct replica replica, bool is_replica,
-                       size_t size, struct sink *sink) {
-    uint8_t *frame = sink->reserve(sink, size + program->growth_bytes);
-    if (!frame) return;
-    uint32_t written =
-        program->egress(program->state, replica.port, replica.instance, is_replica, frame);
-    if (written) sink->commit(sink, replica.port, frame, written);
-}
-
 void pipeline_process(struct pipeline *pipeline, const uint8_t *frame, size_t size, uint32_t port,
                       uint64_t now_us, struct sink *sink) {
-    const struct program *program = &pipeline->program;
-    if (!program->ingress || size > MAX_FRAME_BYTES) return;
-    uint32_t verdict = program->ingress(program->state, frame, (uint32_t)size, port, now_us);
-    uint16_t mcast_grp = (uint16_t)(verdict >> 16), egress_spec = (uint16_t)verdict;
-    if (mcast_grp == 0) {
-        if (egress_spec != DROP_PORT)
-            run_egress(program, (struct replica){egress_spec, 0}, false, size, sink);
-        return;
-    }
-    const struct multicast_group *group = &pipeline->groups[mcast_grp];
-    /* Each copy enters egress with the state that ingress left. */
-    memcpy(program->saved_state, program->state, program->egress_state_bytes);
-    for (size_t i = 0; i < group->count; i++) {
-        if (i) memcpy(program->state, program->saved_state, program->egress_state_bytes);
-        run_egress(program, group->replicas[i], true, size, sink);
-    }
+    if (!pipeline->program.ingress || size > MAX_FRAME_BYTES) return;
+    struct traversal traversal = {.program = &pipeline->program,
+                                  .groups = pipeline->groups,
+                                  .sink = sink,
+                                  .now_us = now_us,
+                                  .unused = pipeline->scratch,
+                                  .end = pipeline->scratch + SCRATCH_BYTES};
+    if (pipeline->program.architecture == TNA) tna_receive(&traversal, frame, (uint32_t)size, port);
+    else v1model_receive(&traversal, frame, (uint32_t)size, port);
 }
 
 struct buffer_sink {

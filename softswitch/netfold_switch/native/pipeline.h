@@ -1,23 +1,19 @@
-/* Runs a compiled program as v1model does: ingress, replication, then egress for each copy. */
+/* Holds the running program and its replication groups, and takes frames through them. */
 #ifndef DATAPLANE_PIPELINE_H
 #define DATAPLANE_PIPELINE_H
 
 #include <pthread.h>
 
+#include "packet.h"
 #include "tables.h"
 
-enum { DROP_PORT = 511, MULTICAST_GROUPS = 65536, MAX_FRAME_BYTES = 16384 };
-
-struct program {
-    /* Parses and runs ingress. Returns mcast_grp << 16 | egress_spec. */
-    uint32_t (*ingress)(void *state, const uint8_t *frame, uint32_t size, uint32_t port,
-                        uint64_t now_us);
-    /* Runs egress and deparses. Returns the frame's size, or 0 if it is dropped. */
-    uint32_t (*egress)(void *state, uint32_t port, uint32_t instance, uint32_t is_replica,
-                       uint8_t *frame);
-    void *state, *saved_state;
-    size_t egress_state_bytes; /* the start of the state, which egress may change */
-    size_t growth_bytes;       /* the most that the program can add to a frame */
+enum {
+    /* A clone session is kept as a group, after the multicast groups. */
+    FIRST_CLONE_SESSION = 65536,
+    GROUPS = FIRST_CLONE_SESSION + 32768,
+    /* A program could otherwise keep one frame circling, and hold up all the others. */
+    MAX_PASSES = 1024,
+    SCRATCH_BYTES = 64 << 20,
 };
 
 struct replica {
@@ -32,7 +28,8 @@ struct multicast_group {
 struct pipeline {
     pthread_mutex_t lock; /* held for a batch of packets, or for a change from the control plane */
     struct program program;
-    struct multicast_group groups[MULTICAST_GROUPS];
+    struct multicast_group groups[GROUPS];
+    uint8_t scratch[SCRATCH_BYTES]; /* Its pages cost nothing until they are used. */
 };
 
 /* Where the frames that leave a pipeline go. */
@@ -41,14 +38,42 @@ struct sink {
     void (*commit)(struct sink *sink, uint32_t port, uint8_t *frame, uint32_t size);
 };
 
+/* One frame's way through the switch, with all its copies and passes. */
+struct traversal {
+    const struct program *program;
+    const struct multicast_group *groups;
+    struct sink *sink;
+    uint64_t now_us;
+    uint8_t *unused, *end; /* of the scratch memory */
+    unsigned passes;
+};
+
+/* Returns memory that lasts as long as the traversal, or NULL if there is no more. */
+static inline void *borrow(struct traversal *traversal, size_t size) {
+    uint8_t *start = traversal->unused + -(uintptr_t)traversal->unused % 64;
+    if (start > traversal->end || size > (size_t)(traversal->end - start)) return NULL;
+    traversal->unused = start + size;
+    return start;
+}
+
+/* Returns the state for one more pass, or NULL if the frame has had all that it may. */
+static inline struct packet *begin_pass(struct traversal *traversal) {
+    if (++traversal->passes > MAX_PASSES) return NULL;
+    return borrow(traversal, traversal->program->state_bytes);
+}
+
+/* Each architecture has its own traffic manager. */
+void v1model_receive(struct traversal *traversal, const uint8_t *frame, uint32_t size, uint32_t port);
+void tna_receive(struct traversal *traversal, const uint8_t *frame, uint32_t size, uint32_t port);
+
 EXPORT struct pipeline *pipeline_new(void);
 EXPORT void pipeline_free(struct pipeline *pipeline);
 EXPORT void pipeline_lock(struct pipeline *pipeline);
 EXPORT void pipeline_unlock(struct pipeline *pipeline);
 
-/* These three need the lock. Loading deletes the multicast groups. */
+/* These three need the lock. Loading deletes the groups. */
 EXPORT void pipeline_load(struct pipeline *pipeline, const struct program *program);
-EXPORT void pipeline_set_group(struct pipeline *pipeline, uint16_t id,
+EXPORT void pipeline_set_group(struct pipeline *pipeline, uint32_t id,
                                const struct replica *replicas, size_t count);
 void pipeline_process(struct pipeline *pipeline, const uint8_t *frame, size_t size, uint32_t port,
                       uint64_t now_us, struct sink *sink);

@@ -62,6 +62,20 @@ struct entry *table_lookup(const struct table *table, const uint64_t *key) {
     return table->default_entry;
 }
 
+struct entry *table_lookup_ranges(const struct table *table, const uint64_t *key, uint64_t ranges) {
+    for (struct entry *entry = table->buckets[0]; entry; entry = entry->next) {
+        const uint64_t *value = entry->words + table->parameter_words;
+        const uint64_t *mask = value + table->key_words;
+        bool matches = true;
+        for (size_t i = 0; i < table->key_words; i++) {
+            if (i < 64 && ranges >> i & 1) matches &= value[i] <= key[i] && key[i] <= mask[i];
+            else matches &= !((key[i] ^ value[i]) & mask[i]);
+        }
+        if (matches) return entry;
+    }
+    return table->default_entry;
+}
+
 struct entry *table_insert(struct table *table, const uint64_t *key, const uint64_t *mask,
                            int64_t priority) {
     struct entry *entry = entry_new(table);

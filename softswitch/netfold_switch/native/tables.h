@@ -25,6 +25,9 @@ EXPORT void table_free(struct table *table);
 
 /* Returns the default entry on a miss. */
 EXPORT struct entry *table_lookup(const struct table *table, const uint64_t *key);
+/* Each word of the key whose bit is set in `ranges` has an upper bound in place of a mask. */
+EXPORT struct entry *table_lookup_ranges(const struct table *table, const uint64_t *key,
+                                         uint64_t ranges);
 EXPORT struct entry *table_default(const struct table *table);
 
 /* Returns an entry whose action is yet to be set, or NULL if there is no memory. */

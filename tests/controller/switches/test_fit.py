@@ -26,7 +26,7 @@ def test_the_narrow_build_has_the_chips_sizes():
 @pytest.mark.skipif(bool(MISSING_TOOLS), reason="; ".join(MISSING_TOOLS))
 @pytest.mark.timeout(900)
 def test_the_program_fits_tofino_and_has_the_committed_p4info(tmp_path):
-    result = run_netfold("fit", "--no-search", "--json", "--p4info", tmp_path / "p4info")
+    result = run_netfold("fit", "--no-search", "--json", "--device-config", tmp_path / "chip.bin")
     assert result.returncode == 0, result.stderr
     found = json.loads(result.stdout)
     assert (found["lanes"], found["ranks"], found["stages"]["of"]) == (64, 32, 12)
@@ -34,9 +34,16 @@ def test_the_program_fits_tofino_and_has_the_committed_p4info(tmp_path):
     assert found["stages"]["used"] <= 12
     assert 32 < found["stateful_alus"]["used"] <= found["stateful_alus"]["of"]
     fresh, committed = map(
-        read_p4info, (tmp_path / "p4info", P4SRC / "compiled/tofino.p4info.txtpb")
+        read_p4info, (tmp_path / "chip.p4info.txtpb", P4SRC / "compiled/tofino.p4info.txtpb")
     )
     assert (fresh.tables, fresh.actions) == (committed.tables, committed.actions)
+    with (tmp_path / "chip.bin").open("rb") as config:
+        name, binary, context = (
+            config.read(int.from_bytes(config.read(4), "little")) for _ in "123"
+        )
+        assert config.read() == b""
+    assert (name, len(binary) > 2**20) == (b"netfold", True)
+    assert json.loads(context)["target"] == "tofino"
 
 
 def test_without_the_compiler_it_says_where_to_get_it():
