@@ -28,7 +28,7 @@ from netfold_switch.errors import UnsupportedError
 from netfold_switch.p4runtime.entities import Entities
 from netfold_switch.pipeline import SwitchPipeline
 
-_QUIET_S = 0.25  # BMv2 does not say when it has finished with a frame.
+_QUIET_S = (0.1, 2)  # BMv2 does not say when it has finished, so a failure is tried more slowly.
 _PRIMARY = {"device_id": 1, "election_id": {"low": 1}}
 
 
@@ -62,24 +62,24 @@ def on_embedded(json_text, p4info, test):
     return received
 
 
-def on_bmv2(json_text, p4info, test):
+def on_bmv2(json_text, p4info, test, quiet_s):
     with tempfile.TemporaryDirectory() as folder:
         control, data = f"unix:{folder}/control", f"unix:{folder}/data"
         command = [*bmv2_command([], control), "--dp-grpc-server-addr", data]
         switch = spawn(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
             with grpc.insecure_channel(control) as first, grpc.insecure_channel(data) as second:
-                return _exchange(p4r_grpc.P4RuntimeStub(first), second, json_text, p4info, test)
+                config = {"p4info": p4info, "p4_device_config": json_text}
+                return _exchange(p4r_grpc.P4RuntimeStub(first), second, config, test, quiet_s)
         finally:
             stop([switch], grace_s=0.1)
 
 
-def _exchange(stub, data_channel, json_text, p4info, test):
+def _exchange(stub, data_channel, config, test, quiet_s):
     requests, sent, arrivals = queue.Queue(), queue.Queue(), queue.Queue()
     requests.put(p4r.StreamMessageRequest(arbitration=_PRIMARY))
     session = stub.StreamChannel(iter(requests.get, None), wait_for_ready=True)
     next(session)
-    config = {"p4info": p4info, "p4_device_config": json_text}
     stub.SetForwardingPipelineConfig(
         p4r.SetForwardingPipelineConfigRequest(
             action="VERIFY_AND_COMMIT", config=config, **_PRIMARY
@@ -103,7 +103,7 @@ def _exchange(stub, data_channel, json_text, p4info, test):
             continue
         sent.put(Frame(device_id=1, port=step[0], packet=step[1]))
         with suppress(queue.Empty):
-            while message := arrivals.get(timeout=_QUIET_S):
+            while message := arrivals.get(timeout=quiet_s):
                 received[message.port].append(message.packet)
     requests.put(None)
     sent.put(None)
@@ -129,10 +129,11 @@ def verdict_on(stf):
     p4info = read_p4info(p4info_path) if adds else p4i.P4Info()
     run = compiled.read_bytes(), p4info, (test := read_stf(text, p4info))
     try:
-        reference = on_bmv2(*run)
+        tries = (on_bmv2(*run, quiet_s) for quiet_s in _QUIET_S)
+        reference = next(filter(test.is_met_by, tries), None)
     except grpc.RpcError as error:
         return "failed by BMv2", error.details()
-    if not test.is_met_by(reference):
+    if reference is None:
         return "failed by BMv2", ""
     try:
         received = on_embedded(*run)

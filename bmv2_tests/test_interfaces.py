@@ -22,6 +22,7 @@ def test_a_sender_that_leaves_checksums_unfinished_is_reported_once(
         namespace.ip(
             "link add host type veth peer name port",
             "address add 10.9.0.1/24 dev host",
+            "link set lo up",
             "link set host up",
             "link set port up",
             "neigh add 10.9.0.2 lladdr 02:00:00:00:00:02 dev host",

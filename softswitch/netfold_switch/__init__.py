@@ -1,6 +1,6 @@
-"""The embedded switch: a v1model target that runs p4c's BMv2 JSON as machine code.
+"""The embedded switch: a v1model or Tofino target that runs a P4 program as machine code.
 
-A controller loads a program through `p4runtime`. `compiler` turns it into an ingress and an egress
-function, which `pipeline` holds. The C loop in `native` reads packets from `ports`, calls those
-functions, and sends what they emit.
+A controller loads a program's JSON through `p4runtime`. p4c writes that JSON for v1model, and `tna`
+for Tofino. `compiler` turns it into functions, which `pipeline` holds. The C loop in `native` reads
+packets from `ports`, takes them through those functions, and sends what they emit.
 """

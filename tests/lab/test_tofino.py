@@ -16,14 +16,9 @@ import sys, numpy, netfold
 with netfold.Group(netfold.FolderStore(sys.argv[1]), int(sys.argv[2]), 2) as group:
     group.all_reduce(numpy.ones(1000, "float32"))
 """
-TOPOLOGIES = {
-    "two pipes": {
-        "hosts": ["h1..h3"],
-        "switches": ["s1"],
-        "links": [["h1", "s1:4"], ["h2", "s1:132"], ["h3", "s1:140"]],
-    },
-    "a tree": "leaf-spine:2x2",
-}
+TWO_PIPES = (
+    "{hosts: [h1..h3], switches: [s1], links: [[h1, 's1:4'], [h2, 's1:132'], [h3, 's1:140']]}"
+)
 
 
 def test_a_submitted_job_trains_with_the_rings_bits_and_one_that_lacks_the_block_size_is_told(
@@ -47,10 +42,11 @@ def test_a_submitted_job_trains_with_the_rings_bits_and_one_that_lacks_the_block
 
 
 @in_mininet
-@pytest.mark.parametrize("name", TOPOLOGIES)
-def test_a_model_trains_with_the_rings_bits_across_pipes_and_in_a_tree(tmp_path, name):
+@pytest.mark.parametrize("topology", ["two_pipes.yaml", "leaf-spine:2x2"])
+def test_a_model_trains_with_the_rings_bits_across_pipes_and_in_a_tree(tmp_path, topology):
+    (tmp_path / "two_pipes.yaml").write_text(TWO_PIPES)
     job = {"name": "train", "workers": 3, "command": f"{sys.executable} {TRAINING}"}
-    experiment = {"topology": TOPOLOGIES[name], "target": "tofino", "jobs": [job]}
+    experiment = {"topology": topology, "target": "tofino", "jobs": [job]}
     (tmp_path / "e.yaml").write_text(json.dumps(experiment))
     result = run_netfold("lab", "e.yaml", "-o", "out", cwd=tmp_path)
     logs = "".join(path.read_text() for path in (tmp_path / "out").rglob("*.log"))

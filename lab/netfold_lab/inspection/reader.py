@@ -28,8 +28,8 @@ class SwitchReader:
     def config(self) -> p4r.ForwardingPipelineConfig:
         """The switch's program and its P4Info."""
         request = p4r.GetForwardingPipelineConfigRequest(device_id=self._device_id)
-        config: p4r.ForwardingPipelineConfig
-        config = self._stub.GetForwardingPipelineConfig(request, timeout=_TIMEOUT_S).config
+        response = self._stub.GetForwardingPipelineConfig(request, timeout=_TIMEOUT_S)
+        config: p4r.ForwardingPipelineConfig = response.config
         if not config.HasField("p4info"):
             raise NetfoldError("the switch has no program yet; start its controller")
         return config
@@ -59,7 +59,7 @@ def find_switch(network_file: Path | None, name: str | None) -> SwitchConfig:
 def reading(switch: SwitchConfig) -> Iterator[SwitchReader]:
     """Connects to a switch. A request that fails in the block raises NetfoldError."""
     if tls := switch.tls:
-        files = (path and path.read_bytes() for path in (tls.ca, tls.key, tls.cert))
+        files = (path.read_bytes() if path else None for path in (tls.ca, tls.key, tls.cert))
         named = [("grpc.ssl_target_name_override", tls.name)] if tls.name else []
         credentials = grpc.ssl_channel_credentials(*files)
         channel = grpc.secure_channel(switch.p4runtime, credentials, [*_OPTIONS, *named])

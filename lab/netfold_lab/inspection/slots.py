@@ -41,7 +41,7 @@ class SlotContents:
 
 def installed_regions(reader: SwitchReader) -> dict[int, InstalledRegion]:
     p4info = reader.config.p4info
-    schema, regions = finsy.P4Schema(p4info), {}
+    schema, regions = finsy.P4Schema(p4info), dict[int, InstalledRegion]()
     query = finsy.P4TableEntry(entries.TableNames(p4info).full_name(leases.TABLE))
     for entity in reader.read([query.encode(schema)]):
         entry = entries.decode(leases.TABLE, decode_entity(entity, schema))
@@ -62,7 +62,11 @@ def read_slots(
     names = [*(f"slots.{name}" for name in _REGISTERS), *more]
     ids = [_register_id(reader.config.p4info, name) for name in names]
     queries = [
-        p4r.Entity(register_entry={"register_id": id_, "index": {"index": region.base + slot}})
+        p4r.Entity(
+            register_entry=p4r.RegisterEntry(
+                register_id=id_, index=p4r.Index(index=region.base + slot)
+            )
+        )
         for slot in slots
         for id_ in ids
     ]

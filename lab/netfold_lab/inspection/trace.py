@@ -64,13 +64,17 @@ def copy_of(reader: SwitchReader) -> PacketTracer:
     """Returns a switch with a running one's program, entries and groups, and empty registers."""
     p4info = reader.config.p4info
     tables = [table for table in p4info.tables if table.match_fields and not table.is_const_table]
-    queries = [p4r.Entity(table_entry={"table_id": table.preamble.id}) for table in tables]
-    for kind in ("multicast_group_entry", "clone_session_entry"):
-        queries.append(p4r.Entity(packet_replication_engine_entry={kind: {}}))
-    queries += [
-        p4r.Entity(table_entry={"table_id": table.preamble.id, "is_default_action": True})
+    rows = [p4r.TableEntry(table_id=table.preamble.id) for table in tables]
+    rows += [
+        p4r.TableEntry(table_id=table.preamble.id, is_default_action=True)
         for table in tables
         if not table.const_default_action_id
+    ]
+    schema = finsy.P4Schema(p4info)
+    queries = [p4r.Entity(table_entry=row) for row in rows]
+    queries += [
+        finsy.P4MulticastGroupEntry().encode(schema),
+        finsy.P4CloneSessionEntry().encode(schema),
     ]
     return _tracer(reader.config.p4_device_config, p4info, reader.read(queries))
 

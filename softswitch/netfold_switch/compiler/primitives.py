@@ -23,18 +23,20 @@ class PrimitiveCompiler(ExternCompiler):
         builder.branch(blocks[0])
         for index, primitive in enumerate(primitives):
             builder.position_at_end(blocks[index])
-            later = dict(enumerate(blocks[index + 1 :], index + 1))
+            following = blocks[index + 1]
             match primitive["op"], primitive["parameters"]:
                 case "exit", _:
                     builder.branch(on_exit)
+                case "_jump" | "_jump_if_zero", [*_, target] if int(target["value"], 16) <= index:
+                    raise UnsupportedError("loops")  # One that never ended would stop the switch.
                 case "_jump", [target]:
-                    builder.branch(later[int(target["value"], 16)])
+                    builder.branch(blocks[int(target["value"], 16)])
                 case "_jump_if_zero", [condition, target]:
                     is_true = self._expressions.truth(condition)
-                    builder.cbranch(is_true, later[index + 1], later[int(target["value"], 16)])
+                    builder.cbranch(is_true, following, blocks[int(target["value"], 16)])
                 case _:
                     self.emit_one(primitive)
-                    builder.branch(later[index + 1])
+                    builder.branch(following)
         builder.position_at_end(blocks[-1])
 
     def emit_one(self, primitive: Json) -> None:

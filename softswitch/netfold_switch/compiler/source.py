@@ -1,6 +1,7 @@
 """Reads a device config, and brings the JSON of earlier releases of p4c up to today's."""
 
 import json
+from typing import Any
 
 from google.protobuf import empty_pb2, message, unknown_fields
 
@@ -53,7 +54,7 @@ def read_source(device_config: bytes) -> Json:
 def _unwrapped(device_config: bytes) -> bytes:
     """The P4 tutorials' client sends the JSON inside a P4DeviceConfig, as BMv2 once required."""
     try:
-        fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(device_config))
+        fields: Any = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(device_config))
     except message.DecodeError:
         return device_config
     return next((f.data for f in fields if f.field_number == _DEVICE_DATA), device_config)

@@ -85,8 +85,9 @@ def _now_ns(emit: Emitter) -> Value:
 
 def _reset(emit: Emitter, layout: Layout, gress: str) -> None:
     """Leaves every header invalid, the intrinsic metadata zero, and all else undefined."""
-    first = layout.packet_bytes
-    emit.fill(emit.offset(emit.state, first), layout.size_bytes - first, _UNDEFINED_BYTE)
+    first, fields = packet_field("payload").offset, layout.packet_bytes
+    emit.fill(emit.offset(emit.state, first), fields - first)
+    emit.fill(emit.offset(emit.state, fields), layout.size_bytes - fields, _UNDEFINED_BYTE)
     for header in layout.headers.values():
         is_intrinsic = header.name.startswith(f"{gress}_intrinsic_metadata")
         for field in header.stored if is_intrinsic else [header.valid]:

@@ -65,9 +65,8 @@ def _emit_inherit(unit: CompilationUnit) -> None:
 def _emit_ingress(unit: CompilationUnit) -> None:
     emit, layout = unit.function("ingress", I32), unit.layout
     builder = emit.builder
-    emit.fill(
-        emit.offset(emit.state, layout.packet_bytes), layout.narrow_bytes - layout.packet_bytes
-    )
+    first = packet_field("payload").offset
+    emit.fill(emit.offset(emit.state, first), layout.narrow_bytes - first)
     for header in layout.headers.values():
         for field in header.fields.values():
             if header.is_metadata and field.storage.wide:

@@ -15,7 +15,7 @@ struct packet {
     uint64_t now_us;
     uint32_t frame_bytes, port, instance, instance_type;
 
-    /* The program sets these. They start as 0. */
+    /* The program clears these when it begins to parse, and then sets them. */
     const uint8_t *payload; /* what the parser left unread */
     uint32_t payload_bytes;
     uint32_t length_bytes; /* the frame's size, with the headers added and removed since */

@@ -6,17 +6,22 @@
 /* The values of standard_metadata.instance_type. */
 enum { NORMAL, INGRESS_CLONE, EGRESS_CLONE, RECIRCULATED = 4, REPLICATION, RESUBMITTED };
 
-static void run_ingress(struct traversal *, struct packet arrival);
+static void run_ingress(struct traversal *, struct packet *);
 static void replicate(struct traversal *, struct packet *, uint32_t group_id);
 
-/* A later pass has port 0 unless the program preserves `ingress_port`. */
-static struct packet later_pass(const struct packet *origin, uint32_t instance_type,
-                                const uint8_t *frame, uint32_t size) {
-    return (struct packet){.frame = frame,
-                           .origin = origin,
-                           .now_us = origin->now_us,
-                           .frame_bytes = size,
-                           .instance_type = instance_type};
+/* Returns the state of a packet that is about to be parsed, or NULL. Its port is 0, as that of a
+ * later pass is on BMv2 unless the program preserves `ingress_port`. */
+static struct packet *arrival(struct traversal *traversal, const uint8_t *frame, uint32_t size,
+                              const struct packet *origin, uint32_t instance_type) {
+    struct packet *packet = size <= MAX_FRAME_BYTES ? begin_pass(traversal) : NULL;
+    if (!packet) return NULL;
+    packet->frame = frame;
+    packet->frame_bytes = size;
+    packet->origin = origin;
+    packet->instance_type = instance_type;
+    packet->now_us = traversal->now_us;
+    packet->port = 0;
+    return packet;
 }
 
 /* Returns the group of the clone session that the packet asks for, and forgets the request. */
@@ -28,9 +33,9 @@ static uint32_t take_clone_request(struct packet *packet) {
 
 static void clone_after_ingress(struct traversal *traversal, struct packet *packet) {
     uint32_t group_id = take_clone_request(packet);
-    struct packet *clone = begin_pass(traversal);
+    struct packet *clone =
+        arrival(traversal, packet->frame, packet->frame_bytes, packet, INGRESS_CLONE);
     if (!clone) return;
-    *clone = later_pass(packet, INGRESS_CLONE, packet->frame, packet->frame_bytes);
     traversal->program->ingress(clone); /* A clone is parsed, and skips the control. */
     replicate(traversal, clone, group_id);
 }
@@ -56,9 +61,8 @@ static void run_egress(struct traversal *traversal, struct packet *packet, struc
     size_t max_bytes = packet->payload_bytes + program->growth_bytes;
     if (leaves && packet->recirculate_list) {
         uint8_t *frame = borrow(traversal, max_bytes);
-        if (frame)
-            run_ingress(traversal,
-                        later_pass(packet, RECIRCULATED, frame, program->deparse(packet, frame)));
+        uint32_t size = frame ? program->deparse(packet, frame) : 0;
+        if (frame) run_ingress(traversal, arrival(traversal, frame, size, packet, RECIRCULATED));
     } else if (leaves) {
         struct sink *sink = traversal->sink;
         uint8_t *frame = sink->reserve(sink, max_bytes);
@@ -83,14 +87,13 @@ static void replicate(struct traversal *traversal, struct packet *packet, uint32
     }
 }
 
-static inline void run_ingress(struct traversal *traversal, struct packet arrival) {
-    struct packet *packet = begin_pass(traversal);
-    if (!packet || arrival.frame_bytes > MAX_FRAME_BYTES) return;
-    *packet = arrival;
+static void run_ingress(struct traversal *traversal, struct packet *packet) {
+    if (!packet) return;
     traversal->program->ingress(packet);
     if (packet->clone_session) clone_after_ingress(traversal, packet);
     if (packet->resubmit_list) {
-        run_ingress(traversal, later_pass(packet, RESUBMITTED, packet->frame, packet->frame_bytes));
+        run_ingress(traversal,
+                    arrival(traversal, packet->frame, packet->frame_bytes, packet, RESUBMITTED));
     } else if (packet->group) {
         packet->instance_type = REPLICATION;
         replicate(traversal, packet, packet->group);
@@ -102,8 +105,7 @@ static inline void run_ingress(struct traversal *traversal, struct packet arriva
 
 void v1model_receive(struct traversal *traversal, const uint8_t *frame, uint32_t size,
                      uint32_t port) {
-    run_ingress(traversal, (struct packet){.frame = frame,
-                                           .now_us = traversal->now_us,
-                                           .frame_bytes = size,
-                                           .port = port});
+    struct packet *packet = arrival(traversal, frame, size, NULL, NORMAL);
+    if (packet) packet->port = port;
+    run_ingress(traversal, packet);
 }

@@ -61,7 +61,7 @@ class CounterEntries(ArrayEntries):
 
     def _store(self, address: int, entry: Any) -> None:
         words = (ctypes.c_uint64 * 2).from_address(address)
-        words[:] = entry.data.packet_count, entry.data.byte_count
+        words[:] = [entry.data.packet_count, entry.data.byte_count]
 
     def _load(self, address: int, entry: Any) -> None:
         entry.data.packet_count, entry.data.byte_count = (ctypes.c_uint64 * 2).from_address(address)

@@ -19,7 +19,10 @@ _KINDS = {
     p4i.MatchField.RANGE: "range",
 }
 # The first byte of an id says what it stands for.
-_DIRECT = {p4i.P4Ids.DIRECT_COUNTER: "direct_counter", p4i.P4Ids.DIRECT_METER: "direct_meter"}
+_DIRECT: dict[int, str] = {
+    p4i.P4Ids.DIRECT_COUNTER: "direct_counter",
+    p4i.P4Ids.DIRECT_METER: "direct_meter",
+}
 
 
 def _canonical(entry: p4r.TableEntry) -> p4r.TableEntry:

@@ -113,9 +113,9 @@ class StatementTranslator(ExpressionTranslator):
             subject, name = self.value(method.expr), method.member
             extern = getattr(subject, "type", subject)
             owner = "header" if isinstance(subject, Record) else type_name(extern)
-        translate: Callable[[Node, list[Node]], Scalar | None] | None
-        if not (translate := getattr(self, f"_{owner}_{name}".lower(), None)):
+        if not hasattr(self, method_name := f"_{owner}_{name}".lower()):
             raise unsupported(f"{owner}.{name} in this place".removeprefix("function."), call)
+        translate: Callable[[Node, list[Node]], Scalar | None] = getattr(self, method_name)
         return translate(call if owner == "packet_in" else subject, arguments)
 
     def _header_isvalid(self, header: Record, _: list[Node]) -> Scalar:

@@ -36,7 +36,7 @@ def arguments_of(call: Node) -> list[Node]:
 
 def type_name(type_node: Node) -> str:
     """Returns the name by which a type is referred to, without its type arguments."""
-    base = getattr(type_node, "baseType", type_node)
+    base: Node = getattr(type_node, "baseType", type_node)
     return str(base.path.name if base.kind == "Type_Name" else getattr(base, "name", base.kind))
 
 
