@@ -23,6 +23,7 @@ _REMEDIES = {
     "simple_switch_grpc": "build BMv2 with P4Runtime; see https://github.com/p4lang/behavioral-model",
     "p4c-bm2-ss": "build p4c; see https://github.com/p4lang/p4c",
     "p4c-barefoot": "build p4c with its Tofino back end; see https://github.com/p4lang/p4c",
+    "p4test": "p4c brings it",
     "bfas": "p4c's Tofino back end brings it",
     "sbatch": "run the controller on a node that has Slurm's commands",
     "mpirun": "install Open MPI (on Debian and Ubuntu, `apt install openmpi-bin`)",

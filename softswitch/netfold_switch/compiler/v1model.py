@@ -93,9 +93,8 @@ def _emit_ingress(unit: CompilationUnit) -> None:
             builder.ret(I32(1))
     ControlCompiler(emit, unit).apply(unit.named("pipelines", "ingress"))
     for member, name, bits in (("group", "mcast_grp", 16), ("egress_port", "egress_spec", 9)):
-        emit.set(
-            packet_field(member), emit.unsigned(emit.resize(emit.get(layout.standard(name)), bits))
-        )
+        raw = emit.resize(emit.get(layout.standard(name)), bits)
+        emit.set(packet_field(member), emit.unsigned(raw))
     builder.ret(I32(1))
 
 

@@ -3,14 +3,12 @@
 import itertools
 
 from netfold_switch.compiler.layout import Json
-from netfold_switch.tna.externs import ExternTranslator
-from netfold_switch.tna.tree import Node, arguments_of, control_plane_name, type_name, unsupported
-from netfold_switch.tna.variables import Scalar, constant
-
-_DEFAULT_TABLE_SIZE = 1024
+from netfold_switch.tna.tables import TableTranslator
+from netfold_switch.tna.tree import Node, type_name, unsupported
+from netfold_switch.tna.variables import constant
 
 
-class ControlTranslator(ExternTranslator):
+class ControlTranslator(TableTranslator):
     """Works from a control's end to its start, so that each node knows the one that follows it.
 
     Statements between tables become the one action of a table that has no key, as in p4c's JSON.
@@ -28,6 +26,8 @@ class ControlTranslator(ExternTranslator):
         return {"name": name, "init_table": first, **graph}
 
     def _packet_out_emit(self, _: Node, arguments: list[Node]) -> None:
+        if self.branch_depth:
+            raise unsupported("an emit under a condition", arguments[0])
         self.emitted += [header.name for header in self.record(arguments[0]).headers()]
 
     def _graph(self, node: Node, following: str | None) -> str | None:
@@ -36,22 +36,13 @@ class ControlTranslator(ExternTranslator):
             return self._plain([node] if node else [], following)
         match node.kind:
             case "BlockStatement":
-                runs = [
-                    (k, list(run))
-                    for k, run in itertools.groupby(node.components, _applies_a_table)
-                ]
-                for applies, run in reversed(runs):
-                    for part in reversed(run) if applies else ():
-                        following = self._graph(part, following)
-                    following = self._plain([] if applies else run, following)
-                return following
+                return self._block(node.components, following)
             case "MethodCallStatement":
                 return self._table(node.methodCall, {}, following)
             case "IfStatement":
-                branches = node.ifTrue, getattr(node, "ifFalse", None)
-                return self._condition(
-                    node.condition, *(self._graph(b, following) for b in branches)
-                )
+                if_true = self._graph(node.ifTrue, following)
+                if_false = self._graph(getattr(node, "ifFalse", None), following)
+                return self._condition(node.condition, if_true, if_false)
             case "AssignmentStatement":
                 target, outcomes = self.scalar(node.left), []
                 for value in (1, 0):
@@ -59,6 +50,15 @@ class ControlTranslator(ExternTranslator):
                     outcomes.append(self._plain([], following))
                 return self._condition(node.right, *outcomes)
         raise unsupported(f"a table in a statement of the kind {node.kind}", node)
+
+    def _block(self, statements: list[Node], following: str | None) -> str | None:
+        for applies, run in itertools.groupby(reversed(statements), _applies_a_table):
+            if applies:
+                for statement in run:
+                    following = self._graph(statement, following)
+            else:
+                following = self._plain(list(run)[::-1], following)
+        return following
 
     def _condition(self, node: Node, if_true: str | None, if_false: str | None) -> str | None:
         if not _applies_a_table(node):
@@ -74,97 +74,26 @@ class ControlTranslator(ExternTranslator):
         on_hit, on_miss = (if_true, if_false) if node.member == "hit" else (if_false, if_true)
         return self._table(node.expr, {"__HIT__": on_hit, "__MISS__": on_miss}, on_miss)
 
-    def _add_action(self, name: str, parameters: Json) -> int:
-        """Makes an action of the primitives so far, and returns its id."""
-        actions, primitives, self.primitives = self.sections["actions"], self.primitives, []
-        actions.append(
-            {"id": len(actions), "name": name, "runtime_data": parameters, "primitives": primitives}
-        )
-        return len(actions) - 1
-
     def _plain(self, statements: list[Node], following: str | None) -> str | None:
         for statement in statements:
             self.statement(statement)
         if not self.primitives:
             return following
         name = f"{self._name} statements {len(self._tables)}"
-        call = {"action_id": self._add_action(name, []), "action_data": []}
+        call = {"action_id": self.finish_action(name, []), "action_data": []}
         default = call | {"action_entry_const": True}
         targets = {"next_tables": {name: following}, "base_default_next": following}
         self._tables.append({"name": name, "key": [], "default_entry": default, **targets})
         return name
 
-    def _action(self, action: Node) -> int:
-        parameters = action.parameters.parameters
-        widths = [self.variables.width(parameter.type) for parameter in parameters]
-        if any(signed for _, signed in widths):
-            raise unsupported("an action's signed parameter", action)
-        values = [Scalar({"type": "runtime_data", "value": n}, *w) for n, w in enumerate(widths)]
-        with self.bound(parameters, values):
-            self.statement(action.body)
-        declared = [
-            {"name": control_plane_name(parameter), "bitwidth": value.bits}
-            for parameter, value in zip(parameters, values, strict=True)
-        ]
-        return self._add_action(control_plane_name(action), declared)
-
     def _table(self, apply: Node, by_result: Json, following: str | None) -> str | None:
-        table = self.scope[apply.method.expr.path.name]
-        name, given = (
-            control_plane_name(table),
-            {p.name: p.value for p in table.properties.properties},
-        )
-        if unknown := given.keys() - {
-            "key",
-            "actions",
-            "default_action",
-            "entries",
-            "size",
-            "counters",
-        }:
-            raise unsupported(f"the table property {unknown.pop()}", table)
-        if any(each["name"] == name for each in self._tables):
+        table = self.table(self.scope[apply.method.expr.path.name])
+        if any(each["name"] == table["name"] for each in self._tables):
             raise unsupported("applying a table in two places", apply)
-        listed = [each.expression.method.path.name for each in given["actions"].actionList]
-        ids = {action: self._action(self.scope[action]) for action in listed}
-
-        def action_call(call: Node) -> Json:
-            data = [hex(self.number(argument)) for argument in arguments_of(call)]
-            return {"action_id": ids[call.method.path.name], "action_data": data}
-
-        elements = given["key"].keyElements if "key" in given else []
-        keys = [self.as_field(element.expression) for element in elements]
-        entries = []
-        for position, entry in enumerate(given["entries"].entries if "entries" in given else []):
-            parts = [
-                {"key": hex(value), "mask": hex(mask), "prefix_length": mask.bit_count()}
-                for value, mask in self.keyset(entry.keys, [key.bits for key in keys])
-            ]
-            call = action_call(entry.action)
-            entries.append({"match_key": parts, "action_entry": call, "priority": position})
-        names = (control_plane_name(self.scope[action]) for action in listed)
-        size = self.number(given["size"].expression) if "size" in given else _DEFAULT_TABLE_SIZE
-        self._tables.append(
-            {
-                "name": name,
-                "type": "simple",
-                "max_size": size,
-                "key": [
-                    {
-                        "name": control_plane_name(element),
-                        "match_type": element.matchType.path.name,
-                        "target": key.operand["value"],
-                    }
-                    for element, key in zip(elements, keys, strict=True)
-                ],
-                "action_ids": list(ids.values()),
-                "default_entry": action_call(given["default_action"].expression),
-                "entries": entries,
-                "next_tables": by_result or dict.fromkeys(names, following),
-                "base_default_next": following,
-            }
-        )
-        return self._plain([], name)  # These are the primitives that compute the key.
+        actions = (self.sections["actions"][id_]["name"] for id_ in table["action_ids"])
+        next_tables = by_result or dict.fromkeys(actions, following)
+        self._tables.append(table | {"next_tables": next_tables, "base_default_next": following})
+        return self._plain([], table["name"])  # These are the primitives that compute the key.
 
 
 def _applies_a_table(node: Node) -> bool:

@@ -36,13 +36,12 @@ def translate(tree: bytes) -> Json:
         names = ("hdr", "meta") if gress == "ingress" else ("eg_hdr", "eg_meta")
         parameters = control.type.applyParams.parameters
         own = [variables.declare(n, p.type) for n, p in zip(names, parameters, strict=False)]
-        scopes = [
-            externs | _arguments(block, own, intrinsic) for block in (parser, control, deparser)
-        ]
-        program["parsers"].append(
-            ParserTranslator(variables, scopes[0], program).parser(gress, parser)
+        parsing = ParserTranslator(variables, externs | _arguments(parser, own, intrinsic), program)
+        matching, emitting = (
+            ControlTranslator(variables, externs | _arguments(block, own, intrinsic), program)
+            for block in (control, deparser)
         )
-        matching, emitting = (ControlTranslator(variables, scope, program) for scope in scopes[1:])
+        program["parsers"].append(parsing.parser(gress, parser))
         program["pipelines"].append(matching.control(gress, control))
         program["pipelines"].append(emitting.control(f"{gress}_deparser", deparser))
         program["deparsers"].append({"name": f"{gress}_deparser", "order": emitting.emitted})

@@ -15,6 +15,7 @@ class StatementTranslator(ExpressionTranslator):
     def __init__(self, variables: Variables, scope: dict[str, Node], sections: Json) -> None:
         super().__init__(variables, scope)
         self.sections, self.primitives = sections, list[Json]()
+        self.branch_depth = 0  # of the `if` statements around the one in hand
 
     def add(self, primitive: str, *parameters: Json) -> Json:
         operands = [getattr(parameter, "operand", parameter) for parameter in parameters]
@@ -47,11 +48,13 @@ class StatementTranslator(ExpressionTranslator):
 
     def _branch(self, node: Node) -> None:
         jump = self.add("_jump_if_zero", self.scalar(node.condition), None)
+        self.branch_depth += 1
         self.statement(node.ifTrue)
         if otherwise := getattr(node, "ifFalse", None):
             over = self.add("_jump", None)
             jump[-1], jump = constant(len(self.primitives)).operand, over
             self.statement(otherwise)
+        self.branch_depth -= 1
         jump[-1] = constant(len(self.primitives)).operand
 
     def _assign(self, left: Node, right: Node) -> None:

@@ -24,10 +24,10 @@ def read_tree(text: bytes) -> Node:
     return json.loads(text, object_hook=node_of)
 
 
-def control_plane_name(node: Node, default: str = "") -> str:
+def control_plane_name(node: Node) -> str:
     """Returns the name that a P4Info gives a table, a key, an action or an extern."""
     names = (each.body["value"][0].value for each in node.annotations if each.name == "name")
-    return str(next(names, default or getattr(node, "name", ""))).removeprefix(".")
+    return str(next(names, getattr(node, "name", ""))).removeprefix(".")
 
 
 def arguments_of(call: Node) -> list[Node]:
