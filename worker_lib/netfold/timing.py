@@ -5,7 +5,7 @@ rate L. The ring carries the rest of the tensor on what is left of the link, at 
 rate. So every slot helps, the gain is nil at two hosts, and it never reaches 2.
 
 A group may overlap its all-reduces with compute, as DDP does with the backward pass, and it may
-borrow another group's region while that is idle. The model has no term for latency.
+borrow another group's region while that is idle. Only `delayed_allreduce_time_s` counts latency.
 """
 
 import math
@@ -17,6 +17,8 @@ _HEADER_BYTES = 82  # of a block's frame: Ethernet, IP, UDP and ours
 # The share of a link that is tensor, after the headers of a 1,500-byte frame.
 LINK_EFFICIENCY = 0.94
 PIECE_BYTES = 8 * 2**20  # A borrower that is turned away sums this on the ring, and asks again.
+# Near the link's rate, the ring would only lengthen the queue that the switch's packets meet.
+MIN_RING_SHARE = 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +81,32 @@ def allreduce_time_s(profile: Profile, slots: float, availability: float = 1) ->
     if availability == 1:
         return time_s
     return availability * time_s + (1 - availability) * allreduce_time_s(profile, 0)
+
+
+def detour_s(ranks: int, hop_s: float) -> float:
+    """What a halt, a vote and a segment take on top of the bytes: three laps of the ring."""
+    return 3 * ranks * hop_s
+
+
+def delayed_allreduce_time_s(
+    profile: Profile, slots: float, availability: float, hop_s: float
+) -> float:
+    """Is `allreduce_time_s` where a packet takes `hop_s` from one host to another.
+
+    Each piece on the ring costs one and a half laps, to vote and to fill the ring. A run through
+    the switch costs three hops, and the two paths together a detour. A group takes the ring alone
+    if that is quicker.
+    """
+    if not hop_s or profile.ranks < 2:
+        return allreduce_time_s(profile, slots, availability)
+    pieces = math.ceil(profile.step_bytes / PIECE_BYTES)
+    ring_s = allreduce_time_s(profile, 0) + 1.5 * (profile.ranks - 1) * hop_s * pieces
+    switch_bps, ring_bps = path_rates_bps(profile, slots)
+    if ring_bps < MIN_RING_SHARE * (switch_bps + ring_bps):
+        leased_s = 8 * profile.step_bytes / switch_bps + 3 * hop_s
+    else:
+        leased_s = allreduce_time_s(profile, slots) + detour_s(profile.ranks, hop_s)
+    return availability * min(leased_s, ring_s) + (1 - availability) * (ring_s + 3 * hop_s)
 
 
 def step_time_s(profile: Profile, slots: float, availability: float = 1) -> float:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from netfold import timing
 from netfold.collective.control.messages import Progress, Registration
-from netfold.collective.protocol.balance import MIN_RING_SHARE
-from netfold.timing import Profile
+from netfold.timing import MIN_RING_SHARE, Profile
 from netfold_controller.memory.policies import Demand
 from netfold_controller.memory.trees import Tree
 

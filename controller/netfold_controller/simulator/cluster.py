@@ -27,6 +27,7 @@ class GroupDemands(NamedTuple):
     unmeasured: Demand
     measured: Demand
     refusal: str  # This says why no switch can sum for the group, or is empty.
+    hop_s: float  # the delay of the links between two of its hosts
 
 
 class SimulatedCluster:
@@ -86,11 +87,10 @@ class SimulatedCluster:
         group.progress = Progress(**job.step._asdict())
         group.round_trip_s = traced.round_trip_s or self._round_trip_s + 2 * group.tree.delay_s
         measured = group.demand(0)
+        refusal = group.tree.refusal
         if measured.min_slots > measured.max_slots:
-            return GroupDemands(
-                unmeasured, replace(measured, switches=()), "it allows too few slots"
-            )
-        return GroupDemands(unmeasured, measured, group.tree.refusal)
+            measured, refusal = replace(measured, switches=()), "it allows too few slots"
+        return GroupDemands(unmeasured, measured, refusal, 2 * group.tree.delay_s)
 
     def _member(self, number: int, host: str) -> RankAddress:
         return RankAddress(host=self._addresses[host] if host else _NO_ADDRESS + number, port=1)

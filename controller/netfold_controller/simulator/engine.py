@@ -63,7 +63,7 @@ class _JobInProgress:
     reallocations: int = 0
 
     def __post_init__(self) -> None:
-        self.step_s = timing.step_time_s(self.demands.measured.profile, 0)
+        self.step_s = self._step_time_s(_NOTHING)
         self.ring_s = self.job.steps * self.step_s
         self.stepping_from_s = self.slots_from_s = self.measured_at = self.start_s
         if (unmeasured_s := self.step_s + _HEARTBEAT_S) > _NEGLIGIBLE_SHARE * self.ring_s:
@@ -72,6 +72,10 @@ class _JobInProgress:
     @property
     def finish_s(self) -> float:
         return self.stepping_from_s + max(0, self.job.steps - self.steps) * self.step_s
+
+    @property
+    def detour_s(self) -> float:
+        return timing.detour_s(self.demands.measured.profile.ranks, self.demands.hop_s)
 
     @property
     def own_slots(self) -> float:
@@ -91,8 +95,13 @@ class _JobInProgress:
         self.stepping_from_s = max(self.stepping_from_s, now_s + stall_s)
         self._count_slots(now_s)
         self.allocation, self.useful_slots = allocation, useful_slots
-        profile = self.demands.measured.profile
-        self.step_s = timing.step_time_s(profile, allocation.slots, allocation.availability)
+        self.step_s = self._step_time_s(allocation)
+
+    def _step_time_s(self, allocation: Allocation) -> float:
+        profile, hop_s = self.demands.measured.profile, self.demands.hop_s
+        slots, availability = allocation.slots, allocation.availability
+        allreduce_s = timing.delayed_allreduce_time_s(profile, slots, availability, hop_s)
+        return timing.step_time_with_s(profile, allreduce_s)
 
     def _count_slots(self, now_s: float) -> None:
         held_s, self.slots_from_s = now_s - self.slots_from_s, now_s
@@ -126,7 +135,7 @@ class _JobInProgress:
     def outcome(self, now_s: float) -> JobOutcome:
         self._count_slots(now_s)
         running_s = now_s - self.start_s or 1
-        _, demand, refusal = self.demands
+        _, demand, refusal, _ = self.demands
         return JobOutcome(
             self.job,
             self.start_s,
@@ -237,7 +246,7 @@ class Engine:
         is_new_lease = (allocation.slots, allocation.owner) != (before.slots, before.owner)
         if is_new_lease and self._allocator.makes_leases and self.now_s > running.start_s:
             running.reallocations += 1
-            stall_s = self._scenario.reallocation_s
+            stall_s = self._scenario.reallocation_s + running.detour_s
         if running.job.can_gain and not allocation.owner:
             useful = self._allocator.useful_slots(running.demands.measured, allocation.slots)
         self._slots_in_use -= running.total_useful_slots
@@ -266,7 +275,8 @@ class Engine:
         sees changes slowly compared with the length of the shortest job.
         """
         # A policy that moves slots at every decision must still let its jobs finish.
-        min_s = 2 * self._scenario.reallocation_s
+        detour_s = max(running.detour_s for running in self._groups.values())
+        min_s = 2 * (self._scenario.reallocation_s + detour_s)
         if self._scenario.decide_every_s:
             return max(min_s, self._scenario.decide_every_s)
         shortest_s = min(running.ring_s for running in self._groups.values())

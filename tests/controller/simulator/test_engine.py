@@ -273,3 +273,24 @@ def test_a_tenant_gains_no_memory_by_running_more_jobs():
 
 def test_a_simulated_job_gets_no_lease_too_small_to_help():
     assert times_s(study_of(job()), "fair", slots=5) == [1500]
+
+
+def test_delayed_links_add_latency_to_each_path_and_a_lease_never_slows_a_job():
+    profile, hop_s = timing.Profile(4, 1e6, 0, 8e6 / timing.LINK_EFFICIENCY, 0.064), 0.01
+
+    def time_s(slots, availability=1):
+        return timing.delayed_allreduce_time_s(profile, slots, availability, hop_s)
+
+    # A link carries the tensor in a second, and 100 slots fill it.
+    assert [time_s(slots) for slots in (0, 2, 50, 100)] == pytest.approx([1.545, 1.545, 1.32, 1.03])
+    assert time_s(100, availability=0.5) == pytest.approx((1.03 + 1.575) / 2)
+
+
+def test_a_topologys_delays_reach_the_simulated_steps():
+    def ring_s(link):
+        topology = load_topology(f"star:4,rate=1Gbit/s{link}")
+        (outcome,) = simulate(study_of(job(steps=10), topology=topology), "ring").run.outcomes
+        return outcome.jct_s
+
+    pieces = 15  # of 8 MiB, in a step
+    assert ring_s(",delay=5ms") - ring_s("") == pytest.approx(10 * pieces * 4.5 * 0.01)

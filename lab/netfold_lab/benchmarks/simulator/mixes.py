@@ -10,12 +10,15 @@ import yaml
 from netfold import timing
 from netfold.files import write_file
 from netfold_lab.benchmarks.simulator.accuracy import RunAccuracy, bench_accuracy
-from netfold_lab.benchmarks.time_sharing import DELAY_S, LINK_BPS, full_rate_slots
+from netfold_lab.benchmarks.time_sharing import DELAY_S, ROUND_TRIP_S
 from netfold_lab.experiments.plan import plan_runs
 from netfold_lab.experiments.record import RunRecord
 from netfold_lab.experiments.runner import ExperimentRunner
 
 _JOBS = 4
+# On two cores, faster links for this many hosts would make the processor the limit.
+_LINK_BPS = 40e6
+_FULL_RATE_SLOTS = timing.full_rate_slots(timing.Profile(2, 1, 0, _LINK_BPS, ROUND_TRIP_S))
 _POLICIES = [f"static,shares={_JOBS}", "fcfs", "fair", "jct"]
 
 
@@ -34,8 +37,8 @@ def draw_mix(seed: int, length_s: float) -> dict[str, Any]:
     dice = random.Random(seed)
     jobs, hosts = [], 0
     for number in range(1, 1 + _JOBS):
-        members, size_bytes = dice.choice([3, 4, 4]), dice.randint(3, 8) * 2**20
-        ring_s = timing.allreduce_time_s(timing.Profile(members, size_bytes, 0, LINK_BPS, 1), 0)
+        members, size_bytes = dice.choice([3, 4, 4]), dice.randint(3, 8) * 2**19
+        ring_s = timing.allreduce_time_s(timing.Profile(members, size_bytes, 0, _LINK_BPS, 1), 0)
         step_s = ring_s / dice.uniform(0.2, 0.9)
         steps = max(2, round(length_s * dice.uniform(0.7, 1.3) / step_s))
         jobs.append(
@@ -50,8 +53,8 @@ def draw_mix(seed: int, length_s: float) -> dict[str, Any]:
     return {
         "name": f"Mix {seed}",
         "topology": f"star:{hosts}",
-        "link": {"rate": f"{LINK_BPS:.0f}bit/s", "delay": f"{DELAY_S}s"},
-        "slots": round(full_rate_slots() * dice.uniform(1.2, 1.8)),
+        "link": {"rate": f"{_LINK_BPS:.0f}bit/s", "delay": f"{DELAY_S}s"},
+        "slots": round(_FULL_RATE_SLOTS * dice.uniform(1.2, 1.8)),
         "jobs": jobs,
         "sweep": {"policy": _POLICIES},
     }
@@ -76,4 +79,4 @@ def bench_mixes(
 
 
 def _count_partial(record: RunRecord) -> int:
-    return len({held.job for held in record.holdings if held.slots < 0.8 * full_rate_slots()})
+    return len({held.job for held in record.holdings if held.slots < 0.8 * _FULL_RATE_SLOTS})

@@ -18,10 +18,8 @@ from collections import deque
 from enum import Enum, auto
 from typing import NamedTuple
 
-from netfold.timing import ring_efficiency
+from netfold.timing import MIN_RING_SHARE, detour_s, ring_efficiency
 
-# Near the link's rate, the ring would only lengthen the queue that the switch's packets meet.
-MIN_RING_SHARE = 0.2
 _MAX_RING_SHARE = 0.93  # Past this, the switch saves less than the halts cost.
 # A switch that finishes early costs less than one that the ring must wait for.
 _SWITCH_CAUTION = 0.93
@@ -131,8 +129,7 @@ class PathBalancer:
 
     @property
     def _detour_s(self) -> float:
-        """What a halt, a vote and a segment take on top of the bytes: three laps of the ring."""
-        return 3 * self._members * self._advice.round_trip_s
+        return detour_s(self._members, self._advice.round_trip_s)
 
     @property
     def _expected_switch_bps(self) -> float:
