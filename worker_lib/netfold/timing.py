@@ -94,18 +94,21 @@ def delayed_allreduce_time_s(
     """Is `allreduce_time_s` where a packet takes `hop_s` from one host to another.
 
     Each piece on the ring costs one and a half laps, to vote and to fill the ring. A run through
-    the switch costs three hops, and the two paths together a detour. A group takes the ring alone
+    the switch costs three hops, and the two paths together a detour for the first piece. A group takes the ring alone
     if that is quicker.
     """
     if not hop_s or profile.ranks < 2:
         return allreduce_time_s(profile, slots, availability)
-    pieces = math.ceil(profile.step_bytes / PIECE_BYTES)
-    ring_s = allreduce_time_s(profile, 0) + 1.5 * (profile.ranks - 1) * hop_s * pieces
+    pieces, piece_s = profile.step_bytes / PIECE_BYTES, 1.5 * (profile.ranks - 1) * hop_s
+    ring_s = allreduce_time_s(profile, 0) + math.ceil(pieces) * piece_s
     switch_bps, ring_bps = path_rates_bps(profile, slots)
-    if ring_bps < MIN_RING_SHARE * (switch_bps + ring_bps):
+    if (ring_share := ring_bps / (switch_bps + ring_bps)) < MIN_RING_SHARE:
         leased_s = 8 * profile.step_bytes / switch_bps + 3 * hop_s
     else:
-        leased_s = allreduce_time_s(profile, slots) + detour_s(profile.ranks, hop_s)
+        later_pieces_s = (math.ceil(ring_share * pieces) - 1) * piece_s
+        leased_s = (
+            allreduce_time_s(profile, slots) + detour_s(profile.ranks, hop_s) + later_pieces_s
+        )
     return availability * min(leased_s, ring_s) + (1 - availability) * (ring_s + 3 * hop_s)
 
 
