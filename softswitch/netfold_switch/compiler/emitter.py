@@ -39,7 +39,7 @@ class Emitter:
         start = self.block()
         self._variables.position_before(self._variables.branch(start))
         self.builder = ir.IRBuilder(start)
-        self.wrote_wide_field = False
+        self.written: list[Field] = []
 
     def block(self) -> Any:
         return self.function.append_basic_block()
@@ -143,6 +143,6 @@ class Emitter:
         self.copy(self.address_to_write(target), self.address_of(source), target.storage.size_bytes)
 
     def address_to_write(self, field: Field) -> Value:
-        """Returns a field's address, and records whether this function writes a wide field."""
-        self.wrote_wide_field |= field.storage.wide
+        """Returns a field's address, and records that this function writes the field."""
+        self.written.append(field)
         return self.address_of(field)

@@ -93,7 +93,7 @@ class Layout:
     """Gives every header and metadata field an offset in one block of state.
 
     The state begins with C's `struct packet`. Narrow fields follow, so that they can be cleared for
-    each packet, and saved for each multicast copy, without touching the wide ones.
+    each packet without touching the wide ones.
     """
 
     def __init__(self, program: Json) -> None:

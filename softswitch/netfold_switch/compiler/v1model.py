@@ -6,7 +6,7 @@ from netfold_switch.compiler.deparser import emit_deparser
 from netfold_switch.compiler.emitter import I32, POINTER, VOID, Emitter
 from netfold_switch.compiler.expressions import ExpressionCompiler
 from netfold_switch.compiler.hashes import emit_calculation
-from netfold_switch.compiler.layout import Layout, packet_field
+from netfold_switch.compiler.layout import Field, Layout, packet_field
 from netfold_switch.compiler.parser import ParserCompiler
 from netfold_switch.compiler.unit import CompilationUnit
 from netfold_switch.errors import UnsupportedError
@@ -25,13 +25,24 @@ def emit_v1model(unit: CompilationUnit) -> native.ProgramStruct:
     """Emits the functions, and returns all else that C must know of the program."""
     _emit_inherit(unit)
     _emit_ingress(unit)
-    egress_writes_wide = _emit_egress(unit)
+    written = _emit_egress(unit)
     emit = unit.function("deparse", I32, [POINTER])
     _emit_checksums(emit, unit, verify=False)
     emit.builder.ret(emit_deparser(emit, unit, unit.source["deparsers"][0], emit.function.args[1]))
-    layout = unit.layout
-    changed_bytes = layout.size_bytes if egress_writes_wide else layout.narrow_bytes
-    return native.ProgramStruct(egress_state_bytes=changed_bytes)
+    _emit_copy(unit, written + emit.written)
+    return native.ProgramStruct()
+
+
+def _emit_copy(unit: CompilationUnit, fields: list[Field]) -> None:
+    """Emits the copying of these fields from one state to another."""
+    emit = unit.function("copy_egress_fields", VOID, [POINTER])
+    spans = {(0, unit.layout.size_bytes)}  # A stack's index may be known only at run time.
+    if all(isinstance(field.offset, int) for field in fields):
+        spans = {(field.offset, field.storage.size_bytes) for field in fields}
+    for offset, size_bytes in sorted(spans):
+        source = emit.offset(emit.function.args[1], offset)
+        emit.copy(emit.offset(emit.state, offset), source, size_bytes)
+    emit.builder.ret_void()
 
 
 def _copy_to_metadata(emit: Emitter, layout: Layout, **members: str) -> None:
@@ -98,8 +109,8 @@ def _emit_ingress(unit: CompilationUnit) -> None:
     builder.ret(I32(1))
 
 
-def _emit_egress(unit: CompilationUnit) -> bool:
-    """Emits the egress function, and returns whether it writes a wide field."""
+def _emit_egress(unit: CompilationUnit) -> list[Field]:
+    """Emits the egress function, and returns the fields that it writes."""
     emit, layout = unit.function("egress", I32), unit.layout
     _copy_to_metadata(
         emit,
@@ -116,7 +127,7 @@ def _emit_egress(unit: CompilationUnit) -> bool:
     ControlCompiler(emit, unit).apply(unit.named("pipelines", "egress"))
     is_dropped = emit.equals(emit.get_raw(layout.standard("egress_spec")), native.DROP_PORT)
     emit.builder.ret(emit.builder.select(is_dropped, I32(0), I32(1)))
-    return emit.wrote_wide_field
+    return emit.written
 
 
 def _emit_checksums(emit: Emitter, unit: CompilationUnit, verify: bool) -> None:

@@ -53,11 +53,10 @@ class PacketStruct(ctypes.Structure):
 class ProgramStruct(ctypes.Structure):
     """Matches `struct program` in packet.h."""
 
-    FUNCTIONS = ("ingress", "egress", "deparse_ingress", "deparse", "inherit")
+    FUNCTIONS = ("ingress", "egress", "deparse_ingress", "deparse", "inherit", "copy_egress_fields")
     _fields_ = (
         *((name, pointer) for name in FUNCTIONS),
         ("state_bytes", c_size_t),
-        ("egress_state_bytes", c_size_t),
         ("growth_bytes", c_size_t),
         ("architecture", c_uint32),
         ("ports_per_pipe", c_uint32),

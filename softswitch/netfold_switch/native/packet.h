@@ -32,12 +32,13 @@ struct program {
     uint32_t (*ingress)(struct packet *), (*egress)(struct packet *);
     /* Each of these writes a frame and returns its size. Only TNA has the first. */
     uint32_t (*deparse_ingress)(struct packet *, uint8_t *), (*deparse)(struct packet *, uint8_t *);
-    /* Only v1model has this. It resets the metadata, but for what is preserved from the origin. */
+    /* Only v1model has these. The first resets the metadata, but for what is preserved from the
+     * origin. The second copies every field that egress may change. */
     void (*inherit)(struct packet *);
+    void (*copy_egress_fields)(struct packet *to, const struct packet *from);
 
     size_t state_bytes;
-    size_t egress_state_bytes; /* the start of the state, which egress may change */
-    size_t growth_bytes;       /* the most that a deparser can add to a frame */
+    size_t growth_bytes; /* the most that a deparser can add to a frame */
     uint32_t architecture;
     uint32_t ports_per_pipe, recirculation_port; /* on TNA, that port of each pipe loops back */
 };

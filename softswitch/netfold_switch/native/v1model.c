@@ -31,7 +31,8 @@ static uint32_t take_clone_request(struct packet *packet) {
     return group_id;
 }
 
-static void clone_after_ingress(struct traversal *traversal, struct packet *packet) {
+__attribute__((cold)) static void clone_after_ingress(struct traversal *traversal,
+                                                      struct packet *packet) {
     uint32_t group_id = take_clone_request(packet);
     struct packet *clone =
         arrival(traversal, packet->frame, packet->frame_bytes, packet, INGRESS_CLONE);
@@ -51,38 +52,51 @@ static struct packet *clone_after_egress(struct traversal *traversal, const stru
     return clone;
 }
 
-static void run_egress(struct traversal *traversal, struct packet *packet, struct replica to) {
+static inline void transmit(struct traversal *traversal, struct packet *packet) {
     const struct program *program = traversal->program;
+    struct sink *sink = traversal->sink;
+    uint8_t *frame = sink->reserve(sink, packet->payload_bytes + program->growth_bytes);
+    uint32_t size = frame ? program->deparse(packet, frame) : 0;
+    if (size > ~packet->truncation) size = ~packet->truncation;
+    if (size) sink->commit(sink, packet->port, frame, size);
+}
+
+static void recirculate(struct traversal *traversal, struct packet *packet) {
+    const struct program *program = traversal->program;
+    uint8_t *frame = borrow(traversal, packet->payload_bytes + program->growth_bytes);
+    if (!frame) return;
+    uint32_t size = program->deparse(packet, frame);
+    run_ingress(traversal, arrival(traversal, frame, size, packet, RECIRCULATED));
+}
+
+/* This is kept out of line, so that the usual packet's way stays short. */
+__attribute__((cold, noinline)) static void clone_or_recirculate(struct traversal *traversal,
+                                                                 struct packet *packet, bool leaves) {
+    struct packet *clone = packet->clone_session ? clone_after_egress(traversal, packet) : NULL;
+    if (leaves && packet->recirculate_list) recirculate(traversal, packet);
+    else if (leaves) transmit(traversal, packet);
+    if (clone) replicate(traversal, clone, take_clone_request(clone));
+}
+
+static inline void run_egress(struct traversal *traversal, struct packet *packet, struct replica to) {
     packet->port = to.port;
     packet->instance = to.instance;
-    bool leaves = program->egress(packet);
-    struct packet *clone = packet->clone_session ? clone_after_egress(traversal, packet) : NULL;
-
-    size_t max_bytes = packet->payload_bytes + program->growth_bytes;
-    if (leaves && packet->recirculate_list) {
-        uint8_t *frame = borrow(traversal, max_bytes);
-        uint32_t size = frame ? program->deparse(packet, frame) : 0;
-        if (frame) run_ingress(traversal, arrival(traversal, frame, size, packet, RECIRCULATED));
-    } else if (leaves) {
-        struct sink *sink = traversal->sink;
-        uint8_t *frame = sink->reserve(sink, max_bytes);
-        uint32_t size = frame ? program->deparse(packet, frame) : 0;
-        if (size > ~packet->truncation) size = ~packet->truncation;
-        if (size) sink->commit(sink, to.port, frame, size);
-    }
-    if (clone) replicate(traversal, clone, take_clone_request(clone));
+    bool leaves = traversal->program->egress(packet);
+    if (packet->clone_session | packet->recirculate_list)
+        clone_or_recirculate(traversal, packet, leaves);
+    else if (leaves) transmit(traversal, packet);
 }
 
 /* Each copy enters egress with the state that the packet has now, but whole. */
 static void replicate(struct traversal *traversal, struct packet *packet, uint32_t group_id) {
     const struct multicast_group *group = &traversal->groups[group_id];
-    size_t changed_bytes = traversal->program->egress_state_bytes;
-    void *saved = borrow(traversal, changed_bytes);
+    const struct program *program = traversal->program;
+    struct packet *saved = borrow(traversal, program->state_bytes);
     if (!saved) return;
     packet->truncation = 0;
-    memcpy(saved, packet, changed_bytes);
+    program->copy_egress_fields(saved, packet);
     for (size_t i = 0; i < group->count; i++) {
-        if (i) memcpy(packet, saved, changed_bytes);
+        if (i) program->copy_egress_fields(packet, saved);
         run_egress(traversal, packet, group->replicas[i]);
     }
 }
