@@ -94,8 +94,8 @@ def delayed_allreduce_time_s(
     """Is `allreduce_time_s` where a packet takes `hop_s` from one host to another.
 
     Each piece on the ring costs one and a half laps, to vote and to fill the ring. A run through
-    the switch costs three hops, and the two paths together a detour for the first piece. A group takes the ring alone
-    if that is quicker.
+    the switch costs three hops, and the two paths together a detour for the first piece. A group
+    takes the ring alone if that is quicker.
     """
     if not hop_s or profile.ranks < 2:
         return allreduce_time_s(profile, slots, availability)
