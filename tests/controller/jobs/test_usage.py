@@ -9,7 +9,7 @@ from netfold_controller.store import Store
 
 def test_usage_that_could_not_be_committed_is_still_counted():
     manager = SimpleNamespace(
-        leases={"g": SimpleNamespace(group="g", slots=3)},
+        leases={"g": SimpleNamespace(group="g", own_slots=3)},
         groups={"g": SimpleNamespace(owner=Owner("vision"))},
     )
     with closing(Store(None)) as store:
