@@ -90,7 +90,7 @@ def slots(
             ",".join(map(str, slot.counted)),
             ",".join(map(str, slot.awaited)) or "-",
             slot.exponent,
-            " ".join(f"{lane:08x}" for lane in slot.lanes[:_LANES_SHOWN]),
+            " ".join(f"{lane:08x}" for lane in slot.lanes[:_LANES_SHOWN]) or "none",
             *slot.registers.values(),
         )
         for slot in found
