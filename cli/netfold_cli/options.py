@@ -1,4 +1,4 @@
-"""The options of every command that listens on the network."""
+"""The options that several commands share: where to listen, and which program to run."""
 
 from pathlib import Path
 from typing import Annotated, Literal

@@ -5,7 +5,6 @@ import logging
 import re
 import socket
 from contextlib import closing, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +27,7 @@ from netfold_controller.processes import hold_lock, raise_file_limit
 from netfold_controller.service import ServiceOptions
 from netfold_controller.store import Store, StoreError
 from netfold_controller.switches.program import Program
+from netfold_controller.switches.targets import Limits
 from netfold_controller.tls import check_tls_files
 
 _log = logging.getLogger(__name__)
@@ -67,7 +67,9 @@ def _listen_on_unix_socket(path: Path) -> socket.socket:
     return listener
 
 
-def _job_options(network: Network, options: ServiceOptions, address: str) -> JobOptions:
+def _job_options(
+    network: Network, limits: Limits, options: ServiceOptions, address: str
+) -> JobOptions:
     spool = options.spool_in(home_folder())
     try:
         if not spool.is_dir():
@@ -81,7 +83,10 @@ def _job_options(network: Network, options: ServiceOptions, address: str) -> Job
     else:
         runner = LocalRunner(network, options.seats)
     certificate = _certificates_only(options.tls_cert) if options.tls_cert else ""
-    return JobOptions(runner, spool, address, certificate, options.trust_tenants, options.log_bytes)
+    block_bytes = limits.max_block_bytes if limits.max_block_bytes < SLOT_BYTES else None
+    return JobOptions(
+        runner, spool, address, certificate, options.trust_tenants, options.log_bytes, block_bytes
+    )
 
 
 def _certificates_only(path: Path) -> str:
@@ -100,7 +105,7 @@ def _write_if_changed(path: Path, text: str) -> None:
 
 def serve(
     network: Network,
-    program: Program | None,
+    program: Program,
     policy: PolicyChoice | None,
     address: tuple[str, int],
     socket_path: Path | None = None,
@@ -108,10 +113,10 @@ def serve(
 ) -> None:
     """Runs a controller, with its state in NETFOLD_HOME, until it is interrupted.
 
-    Without a program it loads the shipped one, and without a policy it keeps the one in its store.
+    Without a policy it keeps the one in its store.
     Raises InputError if a file or an address cannot be used, or another controller has that home.
     """
-    program, options = program or Program.shipped(), options or ServiceOptions()
+    options = options or ServiceOptions()
     check_tls_files(options.tls_cert, options.tls_key)
     for tls in filter(None, (switch.tls for switch in network.switches.values())):
         check_tls_files(tls.cert, tls.key, tls.ca)
@@ -129,11 +134,8 @@ def serve(
         }
         if socket_path:
             listeners[_listen_on_unix_socket(socket_path)] = {}
-        jobs = _job_options(
-            network, options, f"unix:{socket_path.resolve()}" if socket_path else url
-        )
-        if (max_bytes := program.limits.max_block_bytes) < SLOT_BYTES:
-            jobs = replace(jobs, block_bytes=max_bytes)
+        for_jobs = f"unix:{socket_path.resolve()}" if socket_path else url
+        jobs = _job_options(network, program.limits, options, for_jobs)
         asyncio.run(_run(Controller(network, program, store, policy, jobs), url, listeners))
 
 

@@ -5,11 +5,16 @@ from collections.abc import Iterator
 
 from netfold_switch.compiler.layout import Field, Json, words_of
 from netfold_switch.compiler.program import JitProgram
-from netfold_switch.native import EntryStruct, PacketStruct
+from netfold_switch.native import EntryStruct, InstanceType, PacketStruct
 from netfold_switch.pipeline import SwitchPipeline
 
 _Hook = ctypes.CFUNCTYPE(None, ctypes.c_uint32, ctypes.c_void_p, ctypes.c_void_p)
-_INSTANCE_TYPES = {1: "a clone", 2: "a clone", 4: "recirculated", 6: "resubmitted"}
+_INSTANCE_TYPES: dict[int, str] = {
+    InstanceType.INGRESS_CLONE: "a clone",
+    InstanceType.EGRESS_CLONE: "a clone",
+    InstanceType.RECIRCULATED: "recirculated",
+    InstanceType.RESUBMITTED: "resubmitted",
+}
 _MAX_DIGITS = 16
 
 

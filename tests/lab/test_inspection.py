@@ -72,7 +72,8 @@ def inspect_after_a_sum(folder, inspect):
             return found
 
     with ThreadPoolExecutor(2) as pool:
-        return next(iter(list(pool.map(rank, range(2)))))
+        found, _ = pool.map(rank, range(2))
+    return found
 
 
 def test_a_leases_slots_and_a_live_trace_show_the_running_switch(

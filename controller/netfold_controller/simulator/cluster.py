@@ -85,12 +85,13 @@ class SimulatedCluster:
         group = GroupRecord(group_id, registration, self._trees[hosts], 0, 0, Owner(traced.tenant))
         unmeasured = group.demand(0)
         group.progress = Progress(**job.step._asdict())
-        group.round_trip_s = traced.round_trip_s or self._round_trip_s + 2 * group.tree.delay_s
+        hop_s = 2 * group.tree.delay_s
+        group.round_trip_s = traced.round_trip_s or self._round_trip_s + hop_s
         measured = group.demand(0)
         refusal = group.tree.refusal
         if measured.min_slots > measured.max_slots:
             measured, refusal = replace(measured, switches=()), "it allows too few slots"
-        return GroupDemands(unmeasured, measured, refusal, 2 * group.tree.delay_s)
+        return GroupDemands(unmeasured, measured, refusal, hop_s)
 
     def _member(self, number: int, host: str) -> RankAddress:
         return RankAddress(host=self._addresses[host] if host else _NO_ADDRESS + number, port=1)

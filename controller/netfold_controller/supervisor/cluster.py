@@ -22,6 +22,7 @@ from netfold_controller.supervisor.readiness import switches_down, wait_for_swit
 from netfold_controller.switches.program import Program
 
 CONTROLLER = "controller"
+NETWORK_FILE = "network.json"  # in the cluster's home
 _START_TIMEOUT_S = 120.0
 _UMASK = 0o022  # No tenant may connect to a switch's P4Runtime socket.
 _PROGRAM_REJECTED = ("UNIMPLEMENTED", "INVALID_ARGUMENT")  # Retrying cannot cure these gRPC codes.
@@ -170,7 +171,7 @@ class Cluster:
         }
         network = self.fabric.network.model_copy(update={"switches": switches})
         settings = ControllerSettingsFile(
-            network=self.home / "network.json",
+            network=self.home / NETWORK_FILE,
             program=options.program.json_path.resolve() if options.program else None,
             host=options.host,
             port=self._port,

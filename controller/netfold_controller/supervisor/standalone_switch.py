@@ -15,18 +15,18 @@ from netfold_controller.processes import free_port
 from netfold_controller.supervisor.fabric import resolve_switch_address
 
 
-def _addresses_file() -> Path:
+def addresses_file() -> Path:
     return home_folder() / "switch.json"
 
 
 def load_switch_addresses() -> SwitchConfig:
     """Returns the saved addresses. Raises InputError if no switch has saved any."""
-    if not _addresses_file().exists():
+    if not addresses_file().exists():
         raise InputError(
             "there is no switch to attach to; start `netfold switch` first,"
             " or give --p4runtime and --switch-address, or --network"
         )
-    return read_json(_addresses_file()).parse(Network).switches["s1"]
+    return read_json(addresses_file()).parse(Network).switches["s1"]
 
 
 def choose_switch_addresses(
@@ -37,7 +37,7 @@ def choose_switch_addresses(
     A restarted switch takes its saved ports, so that a running controller finds it again.
     """
     address = resolve_switch_address(host)
-    saved = load_switch_addresses() if reuse_saved and _addresses_file().exists() else None
+    saved = load_switch_addresses() if reuse_saved and addresses_file().exists() else None
     return SwitchConfig(
         address=IPv4Address(address),
         udp_port=port or (saved.udp_port if saved else free_port(address)),
@@ -51,5 +51,5 @@ def choose_switch_addresses(
 def save_switch_addresses(switch: SwitchConfig) -> None:
     """Saves the addresses, and this process's id for `netfold status` to show."""
     home_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_file(_addresses_file(), Network(switches={"s1": switch}).model_dump_json(by_alias=True))
+    write_file(addresses_file(), Network(switches={"s1": switch}).model_dump_json(by_alias=True))
     write_file(home_folder() / "switch.pid", str(os.getpid()))

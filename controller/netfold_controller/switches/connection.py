@@ -11,7 +11,7 @@ from finsy.gnmiclient import GNMIClientError
 from finsy.proto import p4r
 
 from netfold.errors import NetfoldError
-from netfold_controller.network import SwitchConfig
+from netfold_controller.network import SwitchConfig, SwitchTls
 from netfold_controller.switches.entries import SwitchEntry, TableNames, decode, encode, queries
 from netfold_controller.switches.program import Program
 
@@ -93,6 +93,12 @@ class Connection:
         return totals
 
 
+def credentials_of(tls: SwitchTls) -> finsy.GRPCCredentialsTLS:
+    return finsy.GRPCCredentialsTLS(
+        cacert=tls.ca, cert=tls.cert, private_key=tls.key, target_name_override=tls.name
+    )
+
+
 @asynccontextmanager
 async def connect(name: str, config: SwitchConfig, program: Program) -> AsyncIterator[Connection]:
     """Connects to a switch, and loads the program unless the switch already runs it.
@@ -105,13 +111,7 @@ async def connect(name: str, config: SwitchConfig, program: Program) -> AsyncIte
         p4info=program.p4info,  # type: ignore[arg-type]  # it goes to P4Schema, which takes it
         p4blob=program.json_path,
         device_id=config.device_id,
-        channel_credentials=(
-            finsy.GRPCCredentialsTLS(
-                cacert=tls.ca, cert=tls.cert, private_key=tls.key, target_name_override=tls.name
-            )
-            if tls
-            else None
-        ),
+        channel_credentials=credentials_of(tls) if tls else None,
     )
     switch = finsy.Switch(name, config.p4runtime, options)
     try:

@@ -17,10 +17,8 @@ from netfold.errors import InputError
 from netfold.files import read_text
 
 P4SRC = Path(str(files("netfold_controller") / "p4src"))
-PRESETS = {
-    "v1model": "netfold",
-    "tofino": "tofino",
-}  # each target and the stem of its compiled files
+# Each target, and the stem of its compiled files.
+PRESETS = {"v1model": "netfold", "tofino": "tofino"}
 
 
 @dataclass(frozen=True)

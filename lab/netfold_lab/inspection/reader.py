@@ -12,6 +12,9 @@ from finsy.proto import p4r, p4r_grpc
 from netfold.errors import InputError, NetfoldError
 from netfold.home import home_folder
 from netfold_controller.network import SwitchConfig, read_network
+from netfold_controller.supervisor.cluster import NETWORK_FILE
+from netfold_controller.supervisor.standalone_switch import addresses_file
+from netfold_controller.switches.connection import credentials_of
 
 _TIMEOUT_S = 30
 _OPTIONS = [("grpc.max_receive_message_length", 64 * 2**20)]
@@ -42,12 +45,12 @@ class SwitchReader:
 
 def find_switch(network_file: Path | None, name: str | None) -> SwitchConfig:
     """Returns a switch of the file's network, or of the one last started in NETFOLD_HOME."""
-    saved = [home_folder() / file for file in ("network.json", "switch.json")]
-    files = [network_file] if network_file else [file for file in saved if file.exists()]
-    if not files:
-        raise InputError("no switch has run here; start `netfold up`, or give --network")
-    newest = network_file or max(files, key=lambda file: file.stat().st_mtime)
-    switches = read_network(newest).switches
+    if network_file is None:
+        saved = [file for file in (home_folder() / NETWORK_FILE, addresses_file()) if file.exists()]
+        if not saved:
+            raise InputError("no switch has run here; start `netfold up`, or give --network")
+        network_file = max(saved, key=lambda file: file.stat().st_mtime)
+    switches = read_network(network_file).switches
     if name is None and len(switches) == 1:
         (name,) = switches
     if name not in switches:
@@ -59,9 +62,8 @@ def find_switch(network_file: Path | None, name: str | None) -> SwitchConfig:
 def reading(switch: SwitchConfig) -> Iterator[SwitchReader]:
     """Connects to a switch. A request that fails in the block raises NetfoldError."""
     if tls := switch.tls:
-        files = (path.read_bytes() if path else None for path in (tls.ca, tls.key, tls.cert))
         named = [("grpc.ssl_target_name_override", tls.name)] if tls.name else []
-        credentials = grpc.ssl_channel_credentials(*files)
+        credentials = credentials_of(tls).to_client_credentials()
         channel = grpc.secure_channel(switch.p4runtime, credentials, [*_OPTIONS, *named])
     else:
         channel = grpc.insecure_channel(switch.p4runtime, _OPTIONS)

@@ -1,8 +1,8 @@
 """Sets up a switch in memory, so that one frame can be traced through it."""
 
 import itertools
+from contextlib import suppress
 from ipaddress import IPv4Address
-from pathlib import Path
 
 import finsy
 from finsy.proto import p4i, p4r
@@ -93,15 +93,13 @@ def _tracer(device_config: bytes, p4info: p4i.P4Info, entities: list[p4r.Entity]
 
 def read_frame(given: str, number: int) -> bytes:
     """Returns a frame that is given in hex, or frame `number` of a capture, counting from 1."""
-    try:
+    with suppress(ValueError):
         return bytes.fromhex(given)
-    except ValueError:
-        path = Path(given)
     try:
         with RawPcapReader(given) as capture:
             for frame, _ in itertools.islice(capture, number - 1, None):
                 return bytes(frame)
     except (OSError, Scapy_Exception) as error:
         cause = getattr(error, "strerror", None) or "it is not a capture"
-        raise InputError(f"{path}: {cause}; give a pcap file, or a frame in hex") from None
-    raise InputError(f"{path}: it has fewer than {number} frames")
+        raise InputError(f"{given}: {cause}; give a pcap file, or a frame in hex") from None
+    raise InputError(f"{given}: it has fewer than {number} frames")

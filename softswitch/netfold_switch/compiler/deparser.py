@@ -23,7 +23,7 @@ def emit_deparser(emit: Emitter, unit: CompilationUnit, deparser: Json, frame: V
 
     written = emit.load(cursor, I64)
     payload_bytes = emit.get_raw(packet_field("payload_bytes"))
-    with builder.if_then(builder.not_(emit.equals(payload_bytes, 0))):
+    with builder.if_then(emit.is_nonzero(payload_bytes)):
         payload = emit.get_pointer(packet_field("payload"))
         emit.copy(emit.offset(frame, written), payload, payload_bytes)
     return builder.add(builder.trunc(written, I32), payload_bytes)

@@ -80,7 +80,10 @@ class Emitter:
         return (self.builder.sext if signed else self.builder.zext)(value, ir.IntType(bits))
 
     def equals(self, value: Value, number: int) -> Value:
-        return self.builder.icmp_unsigned("==", value, value.type(number))
+        return self.builder.icmp_unsigned("==", value, value.type(int(number)))
+
+    def is_nonzero(self, value: Value) -> Value:
+        return self.builder.icmp_unsigned("!=", value, value.type(0))
 
     def unsigned(self, raw: Value) -> Value:
         """Returns raw bits as a value that is never negative."""
@@ -137,6 +140,10 @@ class Emitter:
     def set(self, field: Field, value: int | Value) -> None:
         value = constant(value) if isinstance(value, int) else value
         self.write(self.address_to_write(field), field.storage, value)
+
+    def set_low_bits(self, target: Field, source: Field, bits: int) -> None:
+        """Sets a field to the lowest bits of another, so that C can rely on its range."""
+        self.set(target, self.unsigned(self.resize(self.get(source), bits)))
 
     def copy_field(self, target: Field, source: Field) -> None:
         """Copies the bytes of one field to another that is stored in the same way."""

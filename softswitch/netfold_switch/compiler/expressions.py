@@ -27,8 +27,7 @@ class ExpressionCompiler:
         self._emit, self._layout, self._readers = emit, layout, readers or {}
 
     def truth(self, node: Json) -> Value:
-        value = self.value(node)
-        return self._emit.builder.icmp_signed("!=", value, value.type(0))
+        return self._emit.is_nonzero(self.value(node))
 
     def value(self, node: Json) -> Value:
         if "op" in node:

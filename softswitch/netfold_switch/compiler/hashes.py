@@ -71,7 +71,7 @@ def _hash_in_c(emit: Emitter, layout: Layout, algorithm: str, parts: Json) -> Va
         else:
             header = layout.headers[part["value"][0]]
             with emit.builder.if_then(I1(1) if header.is_metadata else emit.get_raw(header.valid)):
-                if (varbit := header.varbit) and varbit.name == part["value"][1]:
+                if varbit := layout.varbit(*part["value"]):
                     size = emit.get_raw(varbit.size_bytes)
                     emit.call("hash_bytes", VOID, state, emit.address_of(varbit.content), size)
                 else:

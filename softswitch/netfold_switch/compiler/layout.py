@@ -126,10 +126,15 @@ class Layout:
             raise UnsupportedError(f"more than {_MAX_STATE_BYTES} bytes of headers")
 
     def field(self, header: str, name: str) -> Field:
-        found = self.headers[header]
-        if found.varbit and found.varbit.name == name:
+        if self.varbit(header, name):
             raise UnsupportedError(f"computing with a varbit, such as {header}.{name}")
+        found = self.headers[header]
         return found.valid if name == "$valid$" else found.fields[name]
+
+    def varbit(self, header: str, name: str) -> Varbit | None:
+        """Returns the named field if it is a varbit."""
+        found = self.headers[header].varbit
+        return found if found and found.name == name else None
 
     def standard(self, name: str) -> Field:
         return self.field("standard_metadata", name)

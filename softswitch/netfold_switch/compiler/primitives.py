@@ -46,8 +46,7 @@ class PrimitiveCompiler(ExternCompiler):
         statement(*primitive["parameters"])
 
     def _varbit(self, node: Json) -> Varbit | None:
-        varbit = self._layout.headers[node["value"][0]].varbit if node["type"] == "field" else None
-        return varbit if varbit and varbit.name == node["value"][1] else None
+        return self._layout.varbit(*node["value"]) if node["type"] == "field" else None
 
     def _stack(self, node: Json) -> Stack:
         return self._layout.stacks[node["value"]]

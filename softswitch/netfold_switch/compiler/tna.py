@@ -51,9 +51,7 @@ def _emit_ingress(unit: CompilationUnit) -> None:
     # The chip drops a packet that fails to parse, unless the program looks at the error.
     fatal = NO_MATCH if unit.source["ingress_reads_parser_err"] else -1
     raw_error = emit.get_raw(error)
-    with builder.if_then(
-        builder.not_(emit.equals(builder.and_(raw_error, raw_error.type(fatal)), 0))
-    ):
+    with builder.if_then(emit.is_nonzero(builder.and_(raw_error, raw_error.type(fatal)))):
         builder.ret(I32(0))
 
     ControlCompiler(emit, unit).apply(unit.named("pipelines", "ingress"))
@@ -62,8 +60,7 @@ def _emit_ingress(unit: CompilationUnit) -> None:
         ("group", "mcast_grp_a", 16),
         ("bypass_egress", "bypass_egress", 1),
     ):
-        raw = emit.resize(emit.get(layout.field(_FOR_TM, name)), bits)
-        emit.set(packet_field(member), emit.unsigned(raw))
+        emit.set_low_bits(packet_field(member), layout.field(_FOR_TM, name), bits)
     _return_unless_dropped(emit, layout, "ingress")
 
 

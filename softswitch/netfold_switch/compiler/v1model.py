@@ -10,14 +10,14 @@ from netfold_switch.compiler.layout import Field, Layout, packet_field
 from netfold_switch.compiler.parser import ParserCompiler
 from netfold_switch.compiler.unit import CompilationUnit
 from netfold_switch.errors import UnsupportedError
+from netfold_switch.native import InstanceType
 
-# Each instance type, as v1model.c numbers them, and where its origin names the fields to preserve.
-_INGRESS_CLONE = 1
+# Where the origin of each type of instance names the fields to preserve.
 _PRESERVED = {
-    _INGRESS_CLONE: "clone_list",
-    2: "clone_list",
-    4: "recirculate_list",
-    6: "resubmit_list",
+    InstanceType.INGRESS_CLONE: "clone_list",
+    InstanceType.EGRESS_CLONE: "clone_list",
+    InstanceType.RECIRCULATED: "recirculate_list",
+    InstanceType.RESUBMITTED: "resubmit_list",
 }
 
 
@@ -86,7 +86,7 @@ def _emit_ingress(unit: CompilationUnit) -> None:
     instance_type = emit.get_raw(packet_field("instance_type"))
     has_later_passes = bool(unit.source["field_lists"])
     if has_later_passes:
-        with builder.if_then(builder.not_(emit.equals(instance_type, 0))):
+        with builder.if_then(emit.is_nonzero(instance_type)):
             emit.call("inherit", VOID, emit.state)
     size = emit.get_raw(packet_field("frame_bytes"))
     emit.set(packet_field("length_bytes"), size)
@@ -99,13 +99,12 @@ def _emit_ingress(unit: CompilationUnit) -> None:
     ParserCompiler(emit, unit, frame, size, error).parse(unit.source["parsers"][0])
     _emit_checksums(emit, unit, verify=True)
     if has_later_passes:
-        with builder.if_then(emit.equals(instance_type, _INGRESS_CLONE)):
+        with builder.if_then(emit.equals(instance_type, InstanceType.INGRESS_CLONE)):
             emit.call("inherit", VOID, emit.state)
             builder.ret(I32(1))
     ControlCompiler(emit, unit).apply(unit.named("pipelines", "ingress"))
     for member, name, bits in (("group", "mcast_grp", 16), ("egress_port", "egress_spec", 9)):
-        raw = emit.resize(emit.get(layout.standard(name)), bits)
-        emit.set(packet_field(member), emit.unsigned(raw))
+        emit.set_low_bits(packet_field(member), layout.standard(name), bits)
     builder.ret(I32(1))
 
 

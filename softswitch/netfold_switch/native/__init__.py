@@ -3,6 +3,7 @@
 import ctypes
 from ctypes import POINTER, c_bool, c_double, c_int, c_int32, c_int64, c_size_t, c_uint32, c_uint64
 from ctypes import c_void_p as pointer
+from enum import IntEnum
 from importlib.resources import as_file, files
 
 DROP_PORT = 511
@@ -10,6 +11,15 @@ FIRST_CLONE_SESSION, CLONE_SESSIONS = 2**16, 2**15
 ARCHITECTURES = ("v1model", "tna")
 HASH_ALGORITHMS = ("csum16", "xor16", "identity", "crc16", "crc32")
 HASH_BYTES = 32  # of `struct hash`
+
+
+class InstanceType(IntEnum):
+    """The clones and later passes among the instance types of v1model.c."""
+
+    INGRESS_CLONE = 1
+    EGRESS_CLONE = 2
+    RECIRCULATED = 4
+    RESUBMITTED = 6
 
 
 class EntryStruct(ctypes.Structure):
