@@ -35,7 +35,8 @@ class ControllerFlags:
             "--policy",
             metavar="POLICY",
             help="static, fcfs, fair, jct, edf, deadline, module:Name or a policy file."
-            " Parameters follow, as in fair,threshold=0.1.",
+            " Parameters follow, as in fair,threshold=0.1."
+            "  [default: the last one used, at first deadline]",
         ),
     ] = None
     program: ProgramFile = None

@@ -4,7 +4,6 @@ import json
 import re
 import sys
 import time
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -12,7 +11,7 @@ import typer
 
 from netfold.errors import NetfoldError
 from netfold.units import format_duration, format_size, parse_duration_s
-from netfold_cli.printing import JsonFlag, print_json, print_table, printable
+from netfold_cli.printing import JsonFlag, print_json, print_table, print_with_reasons, printable
 
 if TYPE_CHECKING:
     from netfold.jobs import Client
@@ -50,14 +49,14 @@ def ps(
     elif not jobs:
         print("No jobs.")
     else:
-        _print_columns(
-            [">id", "name", "tenant", "state", ">workers", ">slots", ">time", "why"],
+        print_with_reasons(
+            [">id", "name", "tenant?", "state", ">workers?", ">slots", ">time", "why"],
             (
                 (
                     *(job[key] for key in ("id", "name", "tenant", "state", "workers")),
                     job["slots"] or "",
                     time_in_state(job, time.time()),
-                    job["reason"],
+                    why(job),
                 )
                 for job in jobs
             ),
@@ -66,14 +65,10 @@ def ps(
             print(f"and {total - len(jobs):,} more; --all lists them")
 
 
-def _print_columns(columns: list[str], rows: Iterable[Iterable[object]]) -> None:
-    """Prints one line for each row. It avoids rich, which is slow to load and to lay out."""
-    lines = [[name.lstrip(">") for name in columns], *([*map(printable, row)] for row in rows)]
-    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-    for line in lines:
-        cells = zip(columns, line, widths, strict=True)
-        padded = (c.rjust(width) if name[0] == ">" else c.ljust(width) for name, c, width in cells)
-        print("  ".join(padded).rstrip())
+def why(job: dict[str, Any]) -> str:
+    """Returns why a job is in its state, or has its slots. An earlier controller says less."""
+    stalled = job.get("stalled_s") and f"stalled for {format_duration(job['stalled_s'])}"
+    return "; ".join(filter(None, [stalled, job["reason"] or job.get("slots_reason")]))
 
 
 def time_in_state(job: dict[str, Any], now_at: float) -> str:

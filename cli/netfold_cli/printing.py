@@ -1,12 +1,16 @@
 """What every command that reports shares: `--json`, and tables that interpret no markup."""
 
 import json
+import shutil
+import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import typer
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+_MIN_NAME_WIDTH, _MIN_REASON_WIDTH = 12, 30
 
 
 def print_json(value: object) -> None:
@@ -16,6 +20,40 @@ def print_json(value: object) -> None:
 def printable(text: object) -> str:
     """Escapes control characters, which a user's name may hold and a terminal would obey."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def print_with_reasons(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints a table whose last column is a sentence, so that it can be read in any terminal.
+
+    Long cells are shortened, and then columns whose names end with `?` are left out, from the
+    right. The sentence wraps beside the rest, or else below it. Output to a pipe is left whole. A
+    column whose name starts with `>` is aligned to the right. This does not load rich, which is slow.
+    """
+    lines = [[name.strip(">?") for name in columns], *([*map(printable, row)] for row in rows)]
+    widths = {n: max(len(line[n]) for line in lines) for n in range(len(columns) - 1)}
+    screen = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+
+    def room() -> int:
+        return screen - sum(width + 2 for width in widths.values())
+
+    while room() < _MIN_REASON_WIDTH and max(widths.values()) > max(_MIN_NAME_WIDTH, screen // 5):
+        widths[max(widths, key=widths.__getitem__)] -= 1
+    for index in reversed(list(widths)):
+        if room() < _MIN_REASON_WIDTH and columns[index].endswith("?"):
+            del widths[index]
+    for line in lines:
+        start = "".join(_fit(line[n], width, columns[n][0] == ">") for n, width in widths.items())
+        if room() >= _MIN_REASON_WIDTH:
+            text = textwrap.wrap(line[-1], room()) or [""]
+            print((start + f"\n{' ' * len(start)}".join(text)).rstrip())
+        else:
+            below = [] if line is lines[0] else textwrap.wrap(line[-1], max(1, screen - 4))
+            print(start.rstrip(), *below, sep="\n    ")
+
+
+def _fit(cell: str, width: int, to_right: bool) -> str:
+    cell = cell if len(cell) <= width else cell[: width - 1] + "…"
+    return (cell.rjust(width) if to_right else cell.ljust(width)) + "  "
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from netfold_cli.printing import JsonFlag, print_json, print_table, printable
+from netfold_cli.printing import JsonFlag, print_json, print_with_reasons, printable
 
 
 def status(
@@ -32,8 +32,8 @@ def status(
     for problem in report["problems"]:
         print(printable(f"problem: {problem}"))
     print()
-    print_table(
-        ["switch", "state", "address", ">slots", ">free", "packets"],
+    print_with_reasons(
+        ["switch", "state", "address?", ">slots", ">free", "packets"],
         (
             (
                 switch["name"],
@@ -55,8 +55,8 @@ def status(
         regions.setdefault(lease["group"], []).append(f"{lease['switch']}:{lease['base']}-{last}")
     jobs = {group["id"]: group["job"] for group in report["groups"]}
     print()
-    print_table(
-        ["job", ">ranks", ">members", ">slots", "where", ">a step", ">predicted", "why"],
+    print_with_reasons(
+        ["job", ">ranks?", ">members?", ">slots", "where", ">a step?", ">predicted?", "why"],
         (
             (
                 group["job"],

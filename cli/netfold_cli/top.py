@@ -103,6 +103,8 @@ def _slots(job: dict[str, Any]) -> str:
 
 
 def _deadline(job: dict[str, Any], now_at: float) -> str:
+    if job.get("stalled_s"):
+        return f"stalled for {format_duration(job['stalled_s'])}"
     if job["deadline_at"] is None:
         return ""
     if (left_s := job["deadline_at"] - now_at) < 0:

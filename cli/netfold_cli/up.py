@@ -37,8 +37,8 @@ def up(
     exit_on_signals()
     link_bps = parse_link_rate_bps(flags.link_rate)
     switches = SwitchOptions(switch, flags.slots, link_bps, target=flags.target)
-    policy = PolicyChoice.parse(flags.policy or "deadline")
-    policy.load()  # A bad policy is reported before anything starts.
+    if policy := PolicyChoice.parse(flags.policy) if flags.policy else None:
+        policy.load()  # A bad policy is reported before anything starts.
     service = flags.service_options()
     program = load_program(flags.program, home_folder(), flags.target, switch)
     options = ControllerOptions(policy, program, flags.host, flags.port, service)
@@ -50,9 +50,9 @@ def up(
         else:
             fabric = Loopback(switches, flags.host)
         cluster = stack.enter_context(running_cluster(fabric, home_folder(), options, quiet=False))
+        in_force = cluster.status()["policy"]["name"]
         print(
-            f"netfold is up at {cluster.url}, with policy {policy.name}. Ctrl-C stops it.",
-            flush=True,
+            f"netfold is up at {cluster.url}, with policy {in_force}. Ctrl-C stops it.", flush=True
         )
         if prompt:
             open_prompt(net, cluster.environment)

@@ -1,31 +1,28 @@
-"""Recent history for the dashboard: the controller's decisions, and samples of switch memory."""
+"""Recent history for the dashboard: the controller's decisions, outages and switch memory."""
 
-from collections import Counter, deque
+import heapq
+import itertools
+import re
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from netfold.units import format_duration
+from netfold_controller.job_timelines import JobTimelines
 from netfold_controller.memory.groups import GroupRecord
-from netfold_controller.memory.leases import Lease
 from netfold_controller.memory.manager import MemoryManager
+from netfold_controller.memory.traffic import JobIdentity, Traffic, groups_by_job, traffic_of
 
 _SAMPLE_EVERY_S = 2.0
 _MAX_SAMPLES = 300
-_MAX_EVENTS = 200
+_MAX_EVENTS = 200  # of each tenant
+_MAX_OUTAGES = 20  # of each switch
 _MAX_JOBS_PER_SAMPLE = 32  # on each switch. Smaller jobs count only in the total
-
-
-class JobIdentity(NamedTuple):
-    """This identifies a job in events and metrics. A job that was never submitted has no id."""
-
-    tenant: str = ""
-    job_id: str = ""
-    name: str = ""
-
-    @classmethod
-    def of(cls, group: GroupRecord) -> "JobIdentity":
-        return cls(*group.owner, group.registration.job)
+_CLUSTER = JobIdentity()
 
 
 class LoggedEvent(NamedTuple):
+    number: int
     at: float
     text: str
     about: JobIdentity
@@ -37,22 +34,71 @@ class MemorySample(NamedTuple):
     largest: dict[str, list[tuple[JobIdentity, int]]]
 
 
-def _size_of(lease: Lease) -> str:
-    return f"{lease.slots} borrowed" if lease.loan else str(lease.slots)
+@dataclass
+class Outage:
+    """A period in which the controller could not use a switch."""
+
+    began_at: float
+    ended_at: float | None = None
+
+
+class _Allocation(NamedTuple):
+    job: JobIdentity
+    size: str = "0"
+    reason: str = ""
 
 
 class EventLog:
-    """Keeps the latest events and memory samples. They are lost when the controller restarts."""
+    """Keeps the latest events and samples. They are lost when the controller restarts."""
 
     def __init__(self, manager: MemoryManager) -> None:
         self._manager = manager
-        self.events: deque[LoggedEvent] = deque(maxlen=_MAX_EVENTS)
         self.samples: deque[MemorySample] = deque(maxlen=_MAX_SAMPLES)
-        self._slots: dict[str, tuple[JobIdentity, str]] = {}  # by group, in words
+        self.outages = {
+            name: deque[Outage](maxlen=_MAX_OUTAGES) for name in manager.network.switches
+        }
+        self.timelines = JobTimelines()
+        self._events = defaultdict[str, deque[LoggedEvent]](lambda: deque(maxlen=_MAX_EVENTS))
+        self._numbers = itertools.count()
+        self._sampled_jobs: set[JobIdentity] = set()
+        # The leases in the store were decided by an earlier controller, and are no news.
+        self._logged = {
+            id_: _Allocation(JobIdentity.of(group), self._size_of(group))
+            for id_, group in manager.groups.items()
+        }
 
-    def record(self, at: float, text: str, about: JobIdentity | None = None) -> None:
-        """Appends an event. One that is about no job is shown only to the operator."""
-        self.events.append(LoggedEvent(at, text, about or JobIdentity()))
+    def record(self, at: float, text: str, about: JobIdentity = _CLUSTER) -> None:
+        """Appends an event. One that is about no job is shown to every tenant."""
+        self._events[about.tenant].append(LoggedEvent(next(self._numbers), at, text, about))
+        if about != _CLUSTER:
+            self.timelines.to_change(about).events.append((at, text))
+
+    def latest(self, tenant: str | None, count: int) -> list[LoggedEvent]:
+        """Returns the newest events first. A `tenant` of None selects every tenant's."""
+        names = self._events if tenant is None else (tenant, _CLUSTER.tenant)
+        newest_first = (reversed(self._events.get(name, ())) for name in names)
+        return list(itertools.islice(heapq.merge(*newest_first, reverse=True), count))
+
+    def record_outage(self, now_at: float, switch: str, cause: str) -> None:
+        """Notes that a switch is down, unless that is known."""
+        outages = self.outages[switch]
+        if not outages or outages[-1].ended_at:
+            outages.append(Outage(now_at))
+            self.record(now_at, f"switch {switch} is down: {cause}")
+
+    def record_recovery(self, now_at: float, switch: str) -> None:
+        if (outages := self.outages[switch]) and not outages[-1].ended_at:
+            outages[-1].ended_at = now_at
+            down_s = max(0, now_at - outages[-1].began_at)
+            self.record(now_at, f"switch {switch} is back, after {format_duration(down_s)}")
+
+    def shift_clock(self, step_s: float) -> None:
+        self.samples = deque((s._replace(at=s.at + step_s) for s in self.samples), _MAX_SAMPLES)
+        for outage in itertools.chain(*self.outages.values()):
+            outage.began_at += step_s
+            outage.ended_at = outage.ended_at and outage.ended_at + step_s
+        for timeline in map(self.timelines.get, self._sampled_jobs):
+            timeline.samples = [s._replace(at=s.at + step_s) for s in timeline.samples]
 
     def slots_by_job(self) -> dict[str, Counter[JobIdentity]]:
         """Returns, for each switch, the slots that each job owns now."""
@@ -70,22 +116,45 @@ class EventLog:
         }
 
     def observe(self, now_at: float) -> None:
-        """Logs each change in the size or kind of a lease, and takes a sample if one is due."""
-        groups, before = self._manager.groups, self._slots
-        self._slots = {
-            id_: (JobIdentity.of(groups[id_]), _size_of(lease))
-            for id_, lease in self._manager.leases.items()
-        }
-        for id_, (job, _) in (before | self._slots).items():
-            had = before[id_][1] if id_ in before else "0"
-            has = self._slots[id_][1] if id_ in self._slots else "0"
-            if had != has:
-                why = groups[id_].reason if id_ in groups else "it has left"
-                self.record(now_at, f"from {had} slots to {has}: {why}", job)
+        """Logs each change in a group's slots or in the reason for them, and samples if due."""
+        before, self._logged = self._logged, {}
+        for id_, group in self._manager.groups.items():
+            last = before.pop(id_, None) or _Allocation(JobIdentity.of(group), reason="it is new")
+            self._logged[id_] = self._log_change(group, last, now_at)
+        for job, size, _ in before.values():
+            if size != "0":
+                self.record(now_at, f"from {size} slots to 0: it has left, or gone silent", job)
         if not self.samples or now_at - self.samples[-1].at >= _SAMPLE_EVERY_S:
-            held = self.slots_by_job()
-            used = {switch: slots.total() for switch, slots in held.items()}
-            largest = {
-                name: slots.most_common(_MAX_JOBS_PER_SAMPLE) for name, slots in held.items()
-            }
-            self.samples.append(MemorySample(now_at, used, largest))
+            self._sample(now_at)
+
+    def _size_of(self, group: GroupRecord) -> str:
+        if not (lease := self._manager.leases.get(group.id)):
+            return "0"
+        return f"{lease.slots} borrowed" if lease.loan else str(lease.slots)
+
+    def _log_change(self, group: GroupRecord, last: _Allocation, now_at: float) -> _Allocation:
+        size, (reason, is_passing) = self._size_of(group), self._manager.explain(group)
+        if size != last.size:
+            self.record(now_at, f"from {last.size} slots to {size}: {reason}", last.job)
+        elif is_passing or reason == last.reason:
+            return last
+        elif last.reason and _wording(reason) != _wording(last.reason):
+            self.record(now_at, f"still {size} slots: {reason}", last.job)
+        return _Allocation(last.job, size, reason)
+
+    def _sample(self, now_at: float) -> None:
+        held = self.slots_by_job()
+        used = {switch: slots.total() for switch, slots in held.items()}
+        largest = {name: slots.most_common(_MAX_JOBS_PER_SAMPLE) for name, slots in held.items()}
+        self.samples.append(MemorySample(now_at, used, largest))
+        jobs = groups_by_job(self._manager)
+        for job in jobs.keys() | self._sampled_jobs:
+            traffic = traffic_of(self._manager, jobs[job], now_at) if job in jobs else Traffic()
+            self.timelines.to_change(job).add_sample(now_at, traffic)
+        self._sampled_jobs = set(jobs)
+        self.timelines.forget_oldest(live=jobs)
+
+
+def _wording(reason: str) -> str:
+    """Leaves out a reason's figures and their units, such as the time left, which always change."""
+    return re.sub(r"[\d.,]+\S*( \w+)?", "", reason)

@@ -100,6 +100,10 @@ class Network(FileModel):
     def host_at(self) -> dict[ipaddress.IPv4Address, str]:
         return {host.address: name for name, host in self.hosts.items()}
 
+    @cached_property
+    def host_names(self) -> frozenset[str]:
+        return frozenset(host.name for host in self.shape.hosts) if self.shape else frozenset()
+
     def port_towards(self, switch: str, node: str) -> int:
         if self.routes and self.switches[switch].bridges:
             return self.routes.port_towards(switch, node)

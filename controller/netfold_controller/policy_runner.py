@@ -6,6 +6,7 @@ import pickle
 import signal
 import struct
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, BinaryIO
@@ -17,12 +18,14 @@ from netfold_controller.processes import die_with_parent, python_module
 
 _LENGTH = struct.Struct("I")
 _LOAD_TIMEOUT_S, _DECIDE_TIMEOUT_S = 20.0, 2.0
+# A decision for a thousand groups can take longer than a heartbeat should wait.
+_BUILT_IN_THREAD = ThreadPoolExecutor(1, "policy")
 
 
 class PolicyRunner:
     """A runner calls one policy, and carries its state from each decision to the next.
 
-    A built-in policy runs in the controller's process. If a user's policy hangs or exits, its
+    A built-in policy runs in a thread of the controller. If a user's policy hangs or exits, its
     process is killed, and the next decision starts a new one with no state.
     """
 
@@ -49,8 +52,9 @@ class PolicyRunner:
     async def decide(self, snapshot: Snapshot) -> Decision:
         """Returns a checked decision, or raises a NetfoldError that names the policy."""
         if self._built_in:
-            decision = decide(
-                self._built_in, self.choice.name, replace(snapshot, state=self._state)
+            with_state = replace(snapshot, state=self._state)
+            decision = await asyncio.get_running_loop().run_in_executor(
+                _BUILT_IN_THREAD, decide, self._built_in, self.choice.name, with_state
             )
             self._state = decision.state
             return decision

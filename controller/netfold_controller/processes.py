@@ -117,6 +117,11 @@ def hold_lock(path: Path, message_if_held: str) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(message_if_held) from None
+        except OSError as error:
+            raise InputError(
+                f"{path}: cannot lock it: {error.strerror}. If it is on a network file system,"
+                " move the folder to a local disk, and set NETFOLD_HOME"
+            ) from None
         yield
 
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 import socket
+import sys
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,13 @@ from netfold.files import read_text, write_file
 from netfold.home import address_file, certificate_file, home_folder, store_file, token_file
 from netfold.timing import SLOT_BYTES
 from netfold_controller.api.app import create_app
+from netfold_controller.api.auth import Role
+from netfold_controller.api.connections import ConnectionTable
 from netfold_controller.controller import Controller
+from netfold_controller.jobs.launching import JobOptions
 from netfold_controller.jobs.runners.local import LocalRunner
 from netfold_controller.jobs.runners.runner import Runner
 from netfold_controller.jobs.runners.slurm import SlurmRunner
-from netfold_controller.jobs.scheduler import JobOptions
 from netfold_controller.jobs.tenants import new_token
 from netfold_controller.memory.policies.loading import PolicyChoice
 from netfold_controller.network import Network
@@ -30,6 +33,16 @@ from netfold_controller.switches.program import Program
 from netfold_controller.switches.targets import Limits
 from netfold_controller.tls import check_tls_files
 
+_SERVER_SETTINGS: dict[str, Any] = {
+    "lifespan": "off",
+    "ws": "none",
+    "http": "h11",
+    "h11_max_incomplete_event_size": 2**16,  # The cursor into 4,096 ranks' logs is in the URL.
+    "timeout_graceful_shutdown": 3,
+    "log_config": None,
+    "log_level": "error",
+    "access_log": False,
+}
 _log = logging.getLogger(__name__)
 
 
@@ -121,6 +134,7 @@ def serve(
     for tls in filter(None, (switch.tls for switch in network.switches.values())):
         check_tls_files(tls.cert, tls.key, tls.ca)
     raise_file_limit()  # Each group keeps a connection open.
+    sys.setswitchinterval(0.0005)  # After each system call, the loop waits for the policy's thread.
     logging.getLogger("finsy").setLevel(logging.CRITICAL + 1)  # We report what it raises.
     in_use = f"another controller is using {home_folder()}; stop it, or set NETFOLD_HOME"
     with (
@@ -143,12 +157,14 @@ async def _run(
     controller: Controller, url: str, listeners: dict[socket.socket, dict[str, Any]]
 ) -> None:
     """`listeners` maps each listening socket to uvicorn's TLS settings for it."""
-    token = _load_or_create_token(token_file())
-    metrics_token = _load_or_create_token(home_folder() / "metrics-token")
-    app = create_app(controller, url, token, metrics_token)
-    quiet: dict[str, Any] = {"log_config": None, "log_level": "error", "access_log": False}
+    tokens: dict[Role, str] = {
+        "operator": _load_or_create_token(token_file()),
+        "monitor": _load_or_create_token(home_folder() / "metrics-token"),
+    }
+    connections = ConnectionTable()
+    app = create_app(controller, connections, url, tokens)
     servers = {
-        listener: uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", **quiet, **tls))
+        listener: uvicorn.Server(uvicorn.Config(app, **_SERVER_SETTINGS, **tls))
         for listener, tls in listeners.items()
     }
     jobs = controller.scheduler.options
@@ -158,4 +174,8 @@ async def _run(
         await asyncio.wait([asyncio.create_task(controller.ready.wait())], timeout=5)
         _write_if_changed(address_file(), jobs.controller_url + "\n")
         _log.info("controller at %s", url)
-        await asyncio.gather(*(server.serve([listener]) for listener, server in servers.items()))
+        doors = [asyncio.create_task(connections.close_idle())]
+        for listener, server in servers.items():
+            server.config.load()
+            doors.append(asyncio.create_task(connections.accept(listener, server)))
+        await asyncio.gather(*(server.serve(sockets=[]) for server in servers.values()))

@@ -2,14 +2,16 @@
 
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 from pydantic import TypeAdapter
 
 from netfold.collective.control.messages import Registration
 from netfold.errors import InputError, NetfoldError
+from netfold_controller.ballast import borrowing_from
 from netfold_controller.memory.groups import Owner
 from netfold_controller.memory.leases import Lease
 
@@ -33,6 +35,8 @@ MIGRATIONS = [
         " amount REAL NOT NULL, PRIMARY KEY (tenant, day, measure))",
     ],
 ]
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "9p", "fuse.")
+_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 _LEASE = TypeAdapter(Lease)
 _REGISTRATION = TypeAdapter(Registration)
 
@@ -59,19 +63,24 @@ class Store:
         self._path = path
         try:
             version = _inspect(path) if path and path.exists() else 0
-            if path and not path.exists():
-                path.touch(mode=0o600)  # It holds secrets.
-            self.database = sqlite3.connect(path or ":memory:", isolation_level=None)
-            self.database.execute("PRAGMA journal_mode = WAL")
-            self.database.execute("PRAGMA synchronous = FULL")
-            self._migrate(version)
+            with self._room_to_write():
+                if path and not path.exists():
+                    path.touch(mode=0o600)  # It holds secrets.
+                self.database = sqlite3.connect(path or ":memory:", isolation_level=None)
+                # A write-ahead log is indexed in shared memory, which a network cannot share.
+                is_remote = path and network_file_system(path.resolve())
+                self.database.execute(f"PRAGMA journal_mode = {'DELETE' if is_remote else 'WAL'}")
+                self.database.execute("PRAGMA synchronous = FULL")
+                self._migrate(version)
             self._group_ids = {group.id for group in self.groups()}
             self._lease_ids = {lease.id for lease in self.leases()}
         except (sqlite3.Error, OSError, ValueError) as error:
             raise InputError(
-                f"{path}: cannot open the controller's store: {error}."
-                " Restore a backup, or move the file away to start with an empty store"
+                f"{path}: cannot open the controller's store: {error}. {_remedy(path, error)}"
             ) from None
+
+    def _room_to_write(self) -> AbstractContextManager[None]:
+        return borrowing_from(self._path.with_suffix(".ballast")) if self._path else nullcontext()
 
     def _migrate(self, version: int) -> None:
         if version < len(MIGRATIONS):
@@ -82,12 +91,16 @@ class Store:
                 self.database.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        """Commits the block's statements together. On failure it rolls back with StoreError."""
+    def transaction(self, urgent: bool = False) -> Iterator[sqlite3.Connection]:
+        """Commits the block's statements together. On failure it rolls back with StoreError.
+
+        An urgent transaction may use the disk space that the store keeps in reserve.
+        """
         try:
-            self.database.execute("BEGIN IMMEDIATE")
-            with self.database:
-                yield self.database
+            with self._room_to_write() if urgent else nullcontext():
+                self.database.execute("BEGIN IMMEDIATE")
+                with self.database:
+                    yield self.database
         except sqlite3.Error as error:
             raise StoreError(f"{self._path}: cannot write the store: {error}") from error
 
@@ -155,16 +168,43 @@ def back_up(path: Path, target: Path) -> None:
     except OSError as error:
         raise InputError(f"{target}: cannot make it: {error.strerror}") from None
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+        with closing(_open_to_read(path)) as database:
             database.execute("VACUUM INTO ?", [str(target.resolve())])
+        with closing(sqlite3.connect(target)) as copy, copy:
+            copy.execute("REPLACE INTO settings VALUES ('is_backup', 'true')")
     except sqlite3.Error as error:
         target.unlink()
         raise InputError(f"{path}: cannot copy it to {target}: {error}") from None
 
 
+def network_file_system(path: Path) -> str:
+    """Returns the type of the file system that holds the path if it is a network's, or else ''."""
+    mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
+    innermost = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+    kind = innermost.fstype if innermost else ""
+    return kind if kind.startswith(_NETWORK_FILE_SYSTEMS) else ""
+
+
+def _open_to_read(path: Path) -> sqlite3.Connection:
+    # After a crash, a rollback journal must be played back before anything can be read.
+    mode = "rw" if path.with_name(f"{path.name}-journal").exists() else "ro"
+    return sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", uri=True)
+
+
+def _remedy(path: Path | None, error: Exception) -> str:
+    if isinstance(error, ValueError) or getattr(error, "sqlite_errorname", "").startswith(_DAMAGE):
+        return "Restore a backup, or move the file away to start with an empty store"
+    if path and (kind := network_file_system(path.resolve())):
+        return (
+            f"It is on a network file system ({kind}), and SQLite needs locks that work there."
+            " Move the folder to a local disk, and set NETFOLD_HOME"
+        )
+    return "Check that its folder can be written, and that its disk has room"
+
+
 def _inspect(path: Path) -> int:
     """Returns the file's version. It only reads, so that a refused file stays as it was."""
-    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+    with closing(_open_to_read(path)) as database:
         application, version, verdict = (
             database.execute(f"PRAGMA {name}").fetchone()[0]
             for name in ("application_id", "user_version", "quick_check")

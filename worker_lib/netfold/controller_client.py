@@ -23,11 +23,11 @@ class NoControllerError(NetfoldError):
 
 
 class RefusedError(NetfoldError):
-    """The controller answered with an error."""
+    """The controller answered with an error. If it `may_pass`, the caller was over its rate."""
 
-    def __init__(self, status: int, message: str, detail: str = "") -> None:
+    def __init__(self, status: int, message: str, detail: str = "", may_pass: bool = False) -> None:
         super().__init__(message)
-        self.status, self.detail = status, detail
+        self.status, self.detail, self.may_pass = status, detail, may_pass
 
 
 def _setting(given: str | None, variable: str, file: Path) -> str:
@@ -118,7 +118,8 @@ class ControllerClient:
             self.close()
             detail = reply.get("detail") if isinstance(reply, dict) else reply
             message = f"the controller at {self.url} says: {detail}"
-            raise RefusedError(response.status, message, str(detail))
+            may_pass = response.getheader("Retry-After") is not None
+            raise RefusedError(response.status, message, str(detail), may_pass)
         return reply
 
     def _connect(self) -> http.client.HTTPConnection:

@@ -1,10 +1,10 @@
-"""`netfold bench jobs` and `netfold bench crash`: the job service's speed and durability."""
+"""`netfold bench jobs`, `crash` and `isolation`: the job service's speed and robustness."""
 
 from typing import Annotated
 
 import typer
 
-from netfold.units import format_duration, format_size
+from netfold.units import format_duration, format_size, parse_duration_s
 from netfold_cli.printing import JsonFlag, print_json, print_table
 
 
@@ -52,4 +52,36 @@ def crash(
         print_table(["", ">count"], ((key.replace("_", " "), n) for key, n in figures.items()))
 
 
-COMMANDS = [jobs, crash]
+def isolation(
+    duration: Annotated[str, typer.Option(help="Of each attack.")] = "20s",
+    as_json: JsonFlag = False,
+) -> None:
+    """Time one tenant's heartbeats, while another sends the worst that the limits allow."""
+    from dataclasses import asdict
+
+    from netfold_controller.processes import exit_on_signals
+    from netfold_lab.benchmarks.hostile_tenant import ATTACKS
+    from netfold_lab.benchmarks.isolation import bench_isolation
+
+    exit_on_signals()
+    results = [bench_isolation(attack, parse_duration_s(duration)) for attack in ATTACKS]
+    if as_json:
+        print_json({"attacks": [*map(asdict, results)]})
+        return
+    print_table(
+        ["the other tenant sends", ">median", ">slowest", ">no lease", ">new leases", ">memory"],
+        (
+            (
+                result.attack,
+                format_duration(result.median_s),
+                format_duration(result.slowest_s),
+                f"{result.without_lease} of {result.heartbeats}",
+                result.lease_changes,
+                format_size(result.controller_peak_bytes),
+            )
+            for result in results
+        ),
+    )
+
+
+COMMANDS = [jobs, crash, isolation]

@@ -1,7 +1,6 @@
 """Assembles the API. Only the health check and the dashboard's files need no token."""
 
 from importlib.metadata import version
-from importlib.resources import files
 from mimetypes import guess_type
 from typing import Any
 
@@ -12,7 +11,15 @@ from fastapi.security import HTTPBearer
 
 from netfold.errors import InputError
 from netfold_controller.api import forecasts, jobs, memory, metrics, overview, tenants
-from netfold_controller.api.auth import PAGE_FILES, AuthMiddleware, OperatorOrTenant, Role
+from netfold_controller.api.auth import (
+    PAGE_FILES,
+    AuthMiddleware,
+    IdentityMiddleware,
+    OperatorOrTenant,
+    Role,
+)
+from netfold_controller.api.connections import ConnectionTable
+from netfold_controller.api.limits import LimitsMiddleware
 from netfold_controller.controller import Controller
 from netfold_controller.jobs.tenants import NotFoundError
 from netfold_controller.store import StoreError
@@ -21,8 +28,10 @@ from netfold_controller.store import StoreError
 _STATUSES = {InputError: 400, UnicodeError: 400, NotFoundError: 404, StoreError: 507}
 
 
-def create_app(controller: Controller, url: str, token: str, metrics_token: str = "") -> FastAPI:
-    """Returns the application. `token` is the operator's, and `metrics_token` reads /metrics.
+def create_app(
+    controller: Controller, connections: ConnectionTable, url: str, tokens: dict[Role, str]
+) -> FastAPI:
+    """Returns the application. `tokens` has the operator's, and the monitor's for /metrics.
 
     An error is answered as `{"detail": ...}`, with the status that its class has in `_STATUSES`.
     """
@@ -35,8 +44,10 @@ def create_app(controller: Controller, url: str, token: str, metrics_token: str 
         redirect_slashes=False,
     )
     app.state.controller, app.state.url = controller, url
-    tokens: dict[Role, str] = {"operator": token, "monitor": metrics_token}
-    app.add_middleware(AuthMiddleware, controller=controller, tokens=tokens)
+    # A request meets these from the last to the first, so that even a refusal waits for its turn.
+    app.add_middleware(AuthMiddleware)
+    app.add_middleware(LimitsMiddleware, connections=connections)
+    app.add_middleware(IdentityMiddleware, controller=controller, tokens=tokens)
     bearer = [Security(HTTPBearer())]  # This only documents the middleware's check in OpenAPI.
     for module in (memory, jobs, forecasts, tenants, overview, metrics):
         app.include_router(module.router, dependencies=bearer)
@@ -56,13 +67,13 @@ def create_app(controller: Controller, url: str, token: str, metrics_token: str 
     for error, status in _STATUSES.items():
         app.add_exception_handler(error, _ErrorHandler(status))
     app.exception_handler(RequestValidationError)(_report_invalid_body)
+    app.openapi()  # It takes a while, and is kept.
     return app
 
 
 async def _page_file(request: Request) -> Response:
-    name = PAGE_FILES[request.scope["path"]]
-    content = (files(__package__) / "dashboard" / name).read_bytes()
-    return Response(content, media_type=guess_type(name)[0])
+    file = PAGE_FILES[request.scope["path"]]
+    return Response(file.read_bytes(), media_type=guess_type(file.name)[0])
 
 
 class _ErrorHandler:

@@ -1,6 +1,7 @@
 """Authenticates each request, and defines the dependencies by which a route requires a role."""
 
 import hmac
+from importlib.resources import files
 from typing import Annotated, Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -12,8 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from netfold_controller.controller import Controller
 from netfold_controller.jobs.tenants import OPERATOR, hash_token
 
-MAX_REQUEST_BYTES = 2**20
-PAGE_FILES = {"/": "index.html", "/dashboard.js": "dashboard.js", "/dashboard.css": "dashboard.css"}
+PAGE_FILES = {f"/{file.name}": file for file in (files(__package__) / "dashboard").iterdir()}
+PAGE_FILES["/"] = PAGE_FILES.pop("/index.html")
 PUBLIC_PATHS = {"/health", *PAGE_FILES}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none';"
@@ -41,11 +42,10 @@ class Caller(NamedTuple):
         return self.tenant_filter in (None, tenant)
 
 
-class AuthMiddleware:
-    """Identifies the caller, and refuses unauthenticated, cross-origin and oversized requests.
+class IdentityMiddleware:
+    """Puts the caller in the request's scope, or None. It also adds every answer's headers.
 
-    It reads only the headers, so an unauthenticated body is never parsed. A token is never taken
-    from a cookie, so a browser cannot be tricked into sending one.
+    A token is never taken from a cookie, so a browser cannot be tricked into sending one.
     """
 
     def __init__(self, app: ASGIApp, controller: Controller, tokens: dict[Role, str]) -> None:
@@ -58,21 +58,8 @@ class AuthMiddleware:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        headers = Headers(scope=scope)
-        scope["caller"] = caller = self._identify(headers.get("authorization", ""))
-        app = self._app
-        if _is_cross_origin(headers):
-            app = JSONResponse({"detail": "requests from another origin's pages are refused"}, 403)
-        elif not caller and scope["path"] not in PUBLIC_PATHS:
-            detail = "the token is missing or wrong; set NETFOLD_TOKEN"
-            app = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-        elif (
-            int(headers.get("content-length", 0)) > MAX_REQUEST_BYTES
-            or "transfer-encoding" in headers
-        ):
-            detail = f"a request states its length, which is at most {MAX_REQUEST_BYTES} bytes"
-            app = JSONResponse({"detail": detail}, 413)
-        await app(scope, receive, send_with_headers)
+        scope["caller"] = self._identify(Headers(scope=scope).get("authorization", ""))
+        await self._app(scope, receive, send_with_headers)
 
     def _identify(self, authorization: str) -> Caller | None:
         scheme, _, token = authorization.partition(" ")
@@ -87,6 +74,22 @@ class AuthMiddleware:
         if job_id := scheduler.by_token_hash.get(digest):
             return Caller("job", scheduler.launched[job_id].tenant, job_id)
         return None
+
+
+class AuthMiddleware:
+    """Refuses unauthenticated and cross-origin requests, before their bodies are parsed."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if _is_cross_origin(Headers(scope=scope)):
+            app = JSONResponse({"detail": "requests from another origin's pages are refused"}, 403)
+        elif not scope["caller"] and scope["path"] not in PUBLIC_PATHS:
+            detail = "the token is missing or wrong; set NETFOLD_TOKEN"
+            app = JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        await app(scope, receive, send)
 
 
 def _is_cross_origin(headers: Headers) -> bool:

@@ -1,26 +1,50 @@
 """Turns jobs into the JSON objects that the API returns."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from netfold_controller.controller import Controller
-from netfold_controller.event_log import JobIdentity
 from netfold_controller.jobs.records import Job
 from netfold_controller.memory.groups import GroupRecord
-from netfold_controller.memory.holdings import holding_of
-from netfold_controller.memory.manager import MemoryManager
+from netfold_controller.memory.traffic import JobIdentity, traffic_of
+from netfold_controller.turns import in_turns
 
 
-def describe_jobs(controller: Controller, jobs: list[Job]) -> list[dict[str, Any]]:
+async def describe_jobs(controller: Controller, job_ids: Iterable[str]) -> list[dict[str, Any]]:
     """Describes each job, with the live measurements of those that are running."""
-    scheduler, groups = controller.scheduler, defaultdict(list)
-    for group in controller.manager.groups.values():
-        groups[group.owner.job_id].append(group)
-    return [
-        _describe(job, scheduler.reason(job))
-        | describe_traffic(controller.manager, groups.get(job.id, []), controller.now_at())
-        for job in (scheduler.launched.get(stored.id, stored) for stored in jobs)
-    ]
+    scheduler, manager, by_job = controller.scheduler, controller.manager, defaultdict(list)
+    for group in manager.groups.values():
+        by_job[group.owner.job_id].append(group)
+    described = []
+    async for job_id in in_turns(job_ids):
+        job = scheduler.find(job_id, None)
+        groups = [group for group in by_job[job_id] if group.id in manager.groups]
+        traffic = traffic_of(manager, groups, controller.now_at())
+        if job.state == "running" and not groups:
+            traffic = traffic._replace(slots_reason="no group of its ranks sends heartbeats")
+        described.append(_describe(job, scheduler.reason(job)) | traffic._asdict())
+    return described
+
+
+def describe_external_job(
+    controller: Controller, job: JobIdentity, groups: list[GroupRecord]
+) -> dict[str, Any]:
+    """Describes a job that was started without `netfold submit`, and is known by its groups."""
+    return {
+        "id": "",
+        "name": job.name,
+        "tenant": job.tenant,
+        "state": "running",
+        "reason": "",
+        "workers": max(group.registration.ranks for group in groups),
+        "submitted_at": groups[0].arrived_at,
+        "started_at": groups[0].arrived_at,
+        "ended_at": None,
+        "deadline_at": groups[0].deadline_at,
+        "steps": max(group.progress.steps for group in groups),
+        "total_steps": groups[0].registration.needs.total_steps,
+    } | traffic_of(controller.manager, groups, controller.now_at())._asdict()
 
 
 def _describe(job: Job, reason: str) -> dict[str, Any]:
@@ -43,36 +67,6 @@ def _describe(job: Job, reason: str) -> dict[str, Any]:
         "deadline_at": job.deadline_at,
         "steps": job.measured.steps,
         "total_steps": spec.steps,
-    }
-
-
-def groups_by_job(manager: MemoryManager) -> dict[JobIdentity, list[GroupRecord]]:
-    groups = defaultdict(list)
-    for group in manager.groups.values():
-        groups[JobIdentity.of(group)].append(group)
-    return groups
-
-
-def describe_traffic(
-    manager: MemoryManager, groups: list[GroupRecord], now_at: float
-) -> dict[str, Any]:
-    """Describes one job's groups. The path, rate and times are those of the busiest group."""
-    if not groups:
-        unknown = dict.fromkeys(("path", "rate_bps", "step_s", "expected_end_at"))
-        return {"slots": 0, "borrowed_slots": 0, **unknown}
-    held = {group.id: holding_of(manager, group) for group in groups}
-    busiest = max(groups, key=lambda group: group.progress.step_bytes)
-    progress, steps_left = busiest.progress, busiest.demand(now_at).steps_left
-    step_s = None
-    if progress.step_bytes:
-        step_s = min(1e9, busiest.measured_step_s or held[busiest.id].step_s(busiest))
-    return {
-        "slots": sum(holding.slots for holding in held.values()),
-        "borrowed_slots": sum(holding.borrowed_slots for holding in held.values()),
-        "path": busiest.path,
-        "rate_bps": progress.rate_bps,
-        "step_s": step_s,
-        "expected_end_at": now_at + steps_left * step_s if steps_left and step_s else None,
     }
 
 

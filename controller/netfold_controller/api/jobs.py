@@ -1,7 +1,7 @@
 """The routes of jobs. Another tenant's job is answered as one that does not exist."""
 
 from collections import Counter
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query
 from fastapi.responses import JSONResponse
@@ -11,8 +11,9 @@ from netfold.jobs.spec import JobSpec
 from netfold_controller.api.auth import Caller, ControllerDep, OperatorOrTenant
 from netfold_controller.api.job_views import describe_jobs, history_row
 from netfold_controller.controller import Controller
-from netfold_controller.jobs.records import Job, State
+from netfold_controller.jobs.records import Job, JobFilter, State
 from netfold_controller.jobs.runners.logs import LAUNCHER, LogReader, rank_log
+from netfold_controller.turns import in_turns, next_turn
 
 _LOG_PAGE_BYTES = 2**20
 _LOG_PIECE_BYTES = 2**18
@@ -34,34 +35,39 @@ async def submit(
 ) -> dict[str, Any]:
     """Queues a job, and answers once the job is on disk."""
     job = await controller.scheduler.submit(caller.tenant, spec, key)
-    return describe_jobs(controller, [job])[0]
+    return (await describe_jobs(controller, [job.id]))[0]
 
 
 @router.get("/jobs")
 async def list_jobs(
     caller: OperatorOrTenant,
     controller: ControllerDep,
-    state: State | None = None,
+    state: Literal[State, "ended"] | None = None,
     tenant: str | None = None,
+    name: Annotated[str, Query(max_length=200, description="A part of the job's name.")] = "",
     after: _After | None = None,
+    offset: Annotated[int, Query(ge=0, lt=2**63, description="Skip this many jobs.")] = 0,
     limit: _Limit = 100,
 ) -> JSONResponse:
     """Lists jobs. Without `after`, running jobs come first, then waiting, then ended ones."""
-    table, only_tenant = controller.scheduler.table, caller.tenant_filter or tenant
-    if tenant and not caller.may_see(tenant):
-        return JSONResponse({"jobs": [], "counts": {}})
-    jobs = (
-        table.current(only_tenant, state, limit)
-        if after is None
-        else table.page(only_tenant, state, after, limit)
+    table, wanted = (
+        controller.scheduler.table,
+        JobFilter(caller.tenant_filter or tenant, state, name),
     )
-    counts = count_states(controller, only_tenant)
-    return JSONResponse({"jobs": describe_jobs(controller, jobs), "counts": counts})
+    if tenant and not caller.may_see(tenant):
+        return JSONResponse({"jobs": [], "counts": {}, "matching": 0})
+    ids = (
+        table.current_ids(wanted, offset, limit)
+        if after is None
+        else table.ids_after(wanted, after, limit)
+    )
+    totals = {"counts": count_states(controller, wanted.tenant), "matching": table.count(wanted)}
+    return JSONResponse({"jobs": await describe_jobs(controller, ids)} | totals)
 
 
 def count_states(controller: Controller, only_tenant: str | None) -> Counter[str]:
     counts = Counter[str]()
-    for (tenant, state), count in controller.scheduler.table.counts().items():
+    for (tenant, state), count in (+controller.scheduler.counts).items():
         if only_tenant in (None, tenant):
             counts[state] += count
     return counts
@@ -78,7 +84,7 @@ async def get_job(
     await controller.scheduler.wait_until_ended(_find(controller, job_id, caller), wait_s)
     job = _find(controller, job_id, caller)
     spec = job.spec.model_dump(by_alias=True, exclude={"environment"})
-    return describe_jobs(controller, [job])[0] | {"spec": spec}
+    return (await describe_jobs(controller, [job.id]))[0] | {"spec": spec}
 
 
 @router.post("/jobs/{job_id}/cancel")
@@ -87,7 +93,7 @@ async def cancel(
 ) -> dict[str, Any]:
     """Cancels a job, without waiting for its processes. A job that has ended stays as it is."""
     job = controller.scheduler.cancel(_find(controller, job_id, caller))
-    return describe_jobs(controller, [job])[0]
+    return (await describe_jobs(controller, [job.id]))[0]
 
 
 @router.get("/jobs/{job_id}/logs")
@@ -118,7 +124,7 @@ async def logs(
     reader = LogReader(controller.scheduler.folder(job, attempt))
     may_grow = whole_lines and attempt == job.attempts and job.token_hash is not None
     pieces, more, room = [], False, _LOG_PAGE_BYTES
-    for index, (number, name) in enumerate(streams):
+    async for index, (number, name) in in_turns(enumerate(streams)):
         text, offsets[index], has_more = reader.read(
             name, offsets[index], _LOG_PIECE_BYTES, may_grow
         )
@@ -138,8 +144,14 @@ async def history(
     caller: OperatorOrTenant, controller: ControllerDep, after: _After = 0, limit: _Limit = 1000
 ) -> JSONResponse:
     """Lists the jobs that ran and have ended, as a trace for the simulator."""
-    jobs = controller.scheduler.table.history(caller.tenant_filter, after, limit)
-    return JSONResponse({"jobs": [*map(history_row, jobs)]})
+    scheduler, rows = controller.scheduler, list[dict[str, Any]]()
+    ended = JobFilter(caller.tenant_filter, "ended")
+    while len(rows) < limit and (ids := scheduler.table.ids_after(ended, after, limit - len(rows))):
+        jobs = (scheduler.find(job_id, None) for job_id in ids)
+        rows += [history_row(job) async for job in in_turns(jobs) if job.started_at]
+        after = int(ids[-1])
+        await next_turn()
+    return JSONResponse({"jobs": rows})
 
 
 def _find(controller: Controller, job_id: str, caller: Caller) -> Job:

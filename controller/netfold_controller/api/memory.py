@@ -1,9 +1,10 @@
 """The routes of switch memory: groups' heartbeats, the status and the policy."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Request
+from fastapi.responses import JSONResponse
 
 from netfold.collective.control.messages import Heartbeat, HeartbeatReply
 from netfold_controller.api.auth import (
@@ -18,6 +19,7 @@ from netfold_controller.memory.groups import Owner
 from netfold_controller.memory.policies.loading import PolicyChoice
 
 MAX_GROUPS = 512  # of one tenant
+MAX_TENANT_MEMBERS = 2**16
 _GroupId = Annotated[str, Path(pattern="^[0-9a-zA-Z_-]{1,64}$")]
 
 router = APIRouter(prefix="/v1", tags=["memory"])
@@ -35,8 +37,10 @@ async def heartbeat(
     """Registers a group or renews its lease, and answers with the group's current lease."""
     own_id, groups = _own(group_id, caller), controller.manager.groups
     if own_id not in groups and caller.role != "operator":
-        if sum(group.owner.tenant == caller.tenant for group in groups.values()) >= MAX_GROUPS:
-            raise HTTPException(429, f"a tenant may have {MAX_GROUPS} groups at once")
+        own = [g.registration for g in groups.values() if g.owner.tenant == caller.tenant]
+        if len(own) >= MAX_GROUPS or sum(len(g.members) for g in [*own, beat]) > MAX_TENANT_MEMBERS:
+            limit = f"{MAX_GROUPS} groups at once, with {MAX_TENANT_MEMBERS:,} members in all"
+            raise HTTPException(429, f"a tenant may have {limit}")
         if job := controller.scheduler.launched.get(caller.job_id):
             beat = replace(beat, job=job.spec.name)
     owner = Owner(caller.tenant, caller.job_id)
@@ -52,9 +56,10 @@ async def leave(group_id: _GroupId, caller: OperatorTenantOrJob, controller: Con
 @router.get("/status")
 async def get_status(
     request: Request, caller: OperatorOrTenant, controller: ControllerDep, counters: bool = False
-) -> dict[str, Any]:
+) -> JSONResponse:
     """Returns the switches, and the leases and groups that the caller may see."""
-    return await status(controller, request.app.state.url, counters, caller.tenant_filter)
+    report = await status(controller, request.app.state.url, counters, caller.tenant_filter)
+    return JSONResponse(report)
 
 
 @router.put("/policy")

@@ -8,9 +8,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from netfold_controller.api.auth import ControllerDep, OperatorOrMonitor
-from netfold_controller.api.job_views import describe_traffic, groups_by_job
 from netfold_controller.controller import Controller
-from netfold_controller.event_log import JobIdentity
+from netfold_controller.memory.traffic import JobIdentity, groups_by_job, traffic_of
 
 router = APIRouter(tags=["dashboard"])
 
@@ -67,12 +66,11 @@ class _Metrics(Collector):
 
     def _job_metrics(self) -> Iterator[Metric]:
         controller, manager = self._controller, self._controller.manager
-        counts = controller.scheduler.table.counts().items()
+        counts = (+controller.scheduler.counts).items()
         yield _family("jobs", "Jobs in the store.", ["tenant", "state"], counts)
         groups = groups_by_job(manager)
-        now = {
-            job: describe_traffic(manager, own, controller.now_at()) for job, own in groups.items()
-        }
+        now_at = controller.now_at()
+        now = {job: traffic_of(manager, own, now_at)._asdict() for job, own in groups.items()}
         for name, key, meaning in (
             ("job_slots", "slots", "Slots that the job's groups hold."),
             ("job_borrowed_slots", "borrowed_slots", "Slots that they use while others pause."),

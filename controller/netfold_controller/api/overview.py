@@ -1,21 +1,23 @@
-"""The route that returns everything that the dashboard and `netfold top` show."""
+"""The routes that return what the dashboard and `netfold top` show."""
 
 from collections import Counter
-from typing import Any
+from dataclasses import asdict
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from fastapi.responses import JSONResponse
 
 from netfold_controller.api.auth import Caller, ControllerDep, OperatorOrTenant
-from netfold_controller.api.job_views import describe_jobs, describe_traffic, groups_by_job
+from netfold_controller.api.job_views import describe_external_job, describe_jobs
 from netfold_controller.api.jobs import count_states
-from netfold_controller.api.tenants import describe_tenant
+from netfold_controller.api.tenants import describe_holdings, describe_tenant
 from netfold_controller.controller import Controller
-from netfold_controller.event_log import JobIdentity
-from netfold_controller.jobs.records import State
+from netfold_controller.jobs.records import JobFilter
+from netfold_controller.jobs.tenants import OPERATOR, NotFoundError
+from netfold_controller.memory.groups import GroupRecord
+from netfold_controller.memory.traffic import JobIdentity, groups_by_job
 
-_MAX_ROWS: dict[State | None, int] = {"running": 200, "waiting": 50}
-_ENDED_ROWS = 10
+_MAX_RUNNING_ROWS = 200
 _MAX_DECISIONS = 40
 _MAX_SERIES = 12  # of a switch's chart
 
@@ -24,16 +26,19 @@ router = APIRouter(prefix="/v1", tags=["dashboard"])
 
 @router.get("/overview")
 async def overview(
-    caller: OperatorOrTenant, controller: ControllerDep, past: bool = True
+    caller: OperatorOrTenant,
+    controller: ControllerDep,
+    past: bool = True,
+    submitted: Annotated[bool, Query(description="Include jobs that /v1/jobs lists.")] = True,
 ) -> JSONResponse:
     """Returns the whole cluster's state. A tenant sees others' slots only as one total."""
     scheduler, event_log = controller.scheduler, controller.event_log
-    jobs = []
-    for state, limit in _MAX_ROWS.items():
-        jobs += scheduler.table.current(caller.tenant_filter, state, limit)
-    jobs += scheduler.table.last_ended(caller.tenant_filter, _ENDED_ROWS)
+    jobs = await describe_jobs(controller, _first_ids(controller, caller) if submitted else [])
+    groups = {
+        j: g for j, g in groups_by_job(controller.manager).items() if caller.may_see(j.tenant)
+    }
+    external = [job for job in groups if not job.job_id][:_MAX_RUNNING_ROWS]
     runner = scheduler.options.runner
-    events = [event for event in event_log.events if caller.may_see(event.about.tenant)]
     tenants = filter(caller.may_see, sorted(scheduler.tenants.by_name))
     view = {
         "now_at": controller.now_at(),
@@ -47,14 +52,68 @@ async def overview(
             _switch(controller, caller, name, held, past)
             for name, held in event_log.slots_by_job().items()
         ],
-        "jobs": describe_jobs(controller, jobs) + _external_jobs(controller, caller),
+        "jobs": jobs + [describe_external_job(controller, job, groups[job]) for job in external],
+        "trees": [job._asdict() | _tree(groups[job]) for job in [*groups][:_MAX_SERIES]],
         "tenants": [describe_tenant(controller, name) for name in tenants],
+        "operator": describe_holdings(controller, OPERATOR) if caller.may_see(OPERATOR) else None,
         "decisions": [
-            {"at": at, "text": text, **about._asdict()}
-            for at, text, about in reversed(events[-_MAX_DECISIONS:])
+            {"number": number, "at": at, "text": text, **about._asdict()}
+            for number, at, text, about in event_log.latest(caller.tenant_filter, _MAX_DECISIONS)
         ],
     }
     return JSONResponse(view)
+
+
+@router.get("/timeline")
+async def timeline(
+    caller: OperatorOrTenant, controller: ControllerDep, tenant: str, name: str, job_id: str = ""
+) -> JSONResponse:
+    """Returns a job's rate and slots over time, its events and its tree.
+
+    A job that was not submitted has no id. While it runs, `job` describes it.
+    """
+    if not caller.may_see(tenant):
+        raise NotFoundError("there is no such job; `netfold ps` lists them")
+    job = JobIdentity(tenant, job_id, name)
+    past, groups = controller.event_log.timelines.get(job), groups_by_job(controller.manager)[job]
+    view = {
+        "now_at": controller.now_at(),
+        "job": describe_external_job(controller, job, groups) if groups and not job_id else None,
+        "samples": [sample._asdict() for sample in past.samples],
+        "events": [{"at": at, "text": text} for at, text in reversed(past.events)],
+        "tree": _tree(groups),
+    }
+    return JSONResponse(view)
+
+
+@router.get("/topology")
+async def topology(_: OperatorOrTenant, controller: ControllerDep) -> JSONResponse:
+    """Returns the nodes, depth first, and the links. Both are empty without a topology."""
+    shape, routes = controller.manager.network.shape, controller.manager.network.routes
+    if not (shape and routes):
+        return JSONResponse({"nodes": [], "links": []})
+    nodes = [
+        {"name": name, "is_switch": shape.is_switch(name), "parent": routes.parent(name)}
+        for name in routes.depth_first()
+    ]
+    return JSONResponse({"nodes": nodes, "links": [(link.a, link.b) for link in shape.links]})
+
+
+def _first_ids(controller: Controller, caller: Caller) -> list[str]:
+    table, tenant = controller.scheduler.table, caller.tenant_filter
+    return [
+        *table.current_ids(JobFilter(tenant, "running"), 0, _MAX_RUNNING_ROWS),
+        *table.current_ids(JobFilter(tenant, "waiting"), 0, 50),
+        *table.current_ids(JobFilter(tenant, "ended"), 0, 10),
+    ]
+
+
+def _tree(groups: list[GroupRecord]) -> dict[str, Any]:
+    """Returns the links that a job uses, and the switches that sum for it or could."""
+    return {
+        "links": sorted({link for group in groups for link in group.tree.links}),
+        "switches": sorted({name for group in groups for name in group.tree.children}),
+    }
 
 
 def _switch(
@@ -74,6 +133,7 @@ def _switch(
         "connected": name in controller.connections,
         "slots_total": controller.manager.network.switches[name].slots,
         "slots_used": held.total(),
+        "outages": [*map(asdict, controller.event_log.outages[name])],
         "past_at": [sample.at for sample in samples],
         "past_used": [sample.used[name] for sample in samples],
         "holders": [
@@ -82,30 +142,3 @@ def _switch(
             for holder in shown
         ],
     }
-
-
-def _external_jobs(controller: Controller, caller: Caller) -> list[dict[str, Any]]:
-    """Describes jobs that were started without `netfold submit`, and are known by their groups."""
-    by_job = [
-        (holder, groups)
-        for holder, groups in groups_by_job(controller.manager).items()
-        if not holder.job_id and caller.may_see(holder.tenant)
-    ]
-    return [
-        {
-            "id": "",
-            "name": holder.name,
-            "tenant": holder.tenant,
-            "state": "running",
-            "reason": "",
-            "workers": max(group.registration.ranks for group in groups),
-            "submitted_at": groups[0].arrived_at,
-            "started_at": groups[0].arrived_at,
-            "ended_at": None,
-            "deadline_at": groups[0].registration.needs.deadline_at,
-            "steps": max(group.progress.steps for group in groups),
-            "total_steps": groups[0].registration.needs.total_steps,
-        }
-        | describe_traffic(controller.manager, groups, controller.now_at())
-        for holder, groups in by_job[: _MAX_ROWS["running"]]
-    ]

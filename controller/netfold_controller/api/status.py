@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Container
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +42,7 @@ async def status(
                 "switch": region.switch,
                 "base": region.base,
                 "slots": lease.slots,
-                "reason": _reason(manager, groups[lease.group]),
+                "reason": manager.explain(groups[lease.group])[0],
                 "packets": counters.get(region.switch, ({}, {}))[1].get(lease.id),
             }
             for lease in manager.leases.values()
@@ -91,12 +90,6 @@ def _pid(pid_file: Path | None) -> int | None:
         return None
 
 
-def _reason(manager: MemoryManager, group: GroupRecord) -> str:
-    if group.id not in manager.leases:
-        return manager.why_no_lease(group)[0]
-    return "it is idle, and nobody else needs its slots" if group.idle else group.reason
-
-
 def _group(manager: MemoryManager, group: GroupRecord, visible: Container[str]) -> dict[str, Any]:
     held, measured = holding_of(manager, group), group.progress.step_bytes > 0
     lender = held.lender
@@ -110,9 +103,9 @@ def _group(manager: MemoryManager, group: GroupRecord, visible: Container[str]) 
         "slots": held.slots,
         "borrowed_slots": held.borrowed_slots,
         "borrows_from": lender.id if lender and lender.id in visible else None,
-        "reason": _reason(manager, group),
-        "needs": asdict(group.registration.needs),
-        "progress": asdict(group.progress) | {"round_trip_s": group.round_trip_s},
+        "reason": manager.explain(group)[0],
+        "needs": vars(group.registration.needs),
+        "progress": vars(group.progress) | {"round_trip_s": group.round_trip_s},
         "full_rate_slots": timing.full_rate_slots(group.profile),
         "predicted_step_s": held.step_s(group) if measured else None,
     }

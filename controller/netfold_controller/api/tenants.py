@@ -16,18 +16,27 @@ router = APIRouter(prefix="/v1", tags=["tenants"])
 
 
 def describe_tenant(controller: Controller, name: str) -> dict[str, Any]:
-    scheduler, manager = controller.scheduler, controller.manager
-    tenant = scheduler.tenants.get(name)
-    jobs = (job for job in scheduler.launched.values() if job.tenant == name)
-    leases = [
-        held for id_, held in manager.leases.items() if manager.groups[id_].owner.tenant == name
-    ]
-    members = sum((Counter(entries_of(lease)) for lease in leases), Counter[str]())
+    tenants = controller.scheduler.tenants
+    tenant = tenants.get(name)
     return {
         "name": name,
         **tenant.model_dump(include=set(TenantSettings.model_fields)),
         "revoked": tenant.token_hash is None,
-        "cannot_run": scheduler.tenants.why_cannot_run(name),
+        "cannot_run": tenants.why_cannot_run(name),
+    } | describe_holdings(controller, name)
+
+
+def describe_holdings(controller: Controller, tenant: str) -> dict[str, int]:
+    """Returns what a tenant, or the operator, is using now."""
+    manager = controller.manager
+    jobs = (job for job in controller.scheduler.launched.values() if job.tenant == tenant)
+    leases = [
+        held for id_, held in manager.leases.items() if manager.groups[id_].owner.tenant == tenant
+    ]
+    members = Counter[str]()
+    for lease in leases:
+        members.update(entries_of(lease))
+    return {
         "workers": sum(job.spec.workers for job in jobs),
         "slots": sum(lease.own_slots for lease in leases),
         "members": max(members.values(), default=0),  # on the switch where it has most
@@ -70,9 +79,8 @@ async def renew_token(name: str, _: OperatorOnly, controller: ControllerDep) -> 
 async def revoke(name: str, _: OperatorOnly, controller: ControllerDep) -> dict[str, Any]:
     """Revokes the tenant's token, cancels its jobs and frees its slots."""
     await controller.scheduler.revoke(name)
-    for group in list(controller.manager.groups.values()):
-        if group.owner.tenant == name:
-            controller.leave(group.id)
+    groups = controller.manager.groups.values()
+    controller.leave(*(group.id for group in groups if group.owner.tenant == name))
     return describe_tenant(controller, name)
 
 

@@ -1,7 +1,7 @@
 """The queue: which jobs start now, and where. It does no I/O, and time is an argument.
 
-    queue = Queue(Site.from_topology(topology))
-    queue.add(Request("7", tenant="vision", workers=8))
+    queue = Queue(HostPool.from_topology(topology))
+    queue.add(QueuedJob("7", tenant="vision", workers=8))
     for job_id, hosts in queue.schedule(now_at, free_slots).items(): ...
     queue.remove("7", now_at)
 
@@ -20,7 +20,7 @@ import copy
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from netfold_controller.jobs.placement import FreeCapacity, HostPool, place
@@ -33,7 +33,7 @@ BACKFILL_DEPTH = 100  # A round considers at most this many waiting jobs of each
 _FORECAST_ROUNDS = 200
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class QueuedJob:
     """A request is the part of a job that the queue needs to know."""
 
@@ -157,6 +157,16 @@ class Queue:
         )
         usage.recent_workers += workers * (end - start)
 
+    def shift_clock(self, step_s: float) -> None:
+        """Moves every time that the queue holds, when the date has been set."""
+        for jobs in self._tenant_queues.values():
+            jobs[:] = (replace(job, submitted_at=job.submitted_at + step_s) for job in jobs)
+            self.waiting |= {job.id: job for job in jobs}
+        for id_, job in self.running.items():
+            self.running[id_] = job._replace(ends_by_at=job.ends_by_at + step_s)
+        for usage in self._usage.values():
+            usage.counted_at += step_s
+
     def count_waiting(self, tenant: str) -> int:
         return len(self._tenant_queues.get(tenant, ()))
 
@@ -214,28 +224,30 @@ class Queue:
 
     def forecast(
         self, request: QueuedJob, now_at: float, free_slots: Mapping[str, int] | None = None
-    ) -> StartForecast:
+    ) -> Iterator[StartForecast]:
         """Predicts when and where a job would start, if every job ran to its time limit.
 
-        The prediction runs on a copy, so the queue does not change.
+        It yields what is known after each round, and the last is the answer. The prediction runs on
+        a copy, so the queue does not change, and the caller may use it between the rounds.
         """
         trial = copy.copy(self)
         trial.waiting, trial.running = dict(self.waiting), dict(self.running)
         trial.free, trial._usage = self.free.copy(), copy.deepcopy(self._usage)
         trial._tenant_queues = {tenant: list(jobs) for tenant, jobs in self._tenant_queues.items()}
         trial.add(request)
-        reason = ""
+        idle, reason = FreeCapacity(self.site), ""
+        hosts_if_idle = request.hosts or place(idle, request.workers, request.gpus, {})
         for _ in range(_FORECAST_ROUNDS):
             if hosts := trial.schedule(now_at, free_slots).get(request.id):
-                return StartForecast(now_at, hosts, reason)
+                yield StartForecast(now_at, hosts, reason)
+                return
             reason = reason or trial.why_waiting(request.id)
+            yield StartForecast(None, hosts_if_idle, reason)
             first = min(trial.running.values(), key=lambda job: job.ends_by_at, default=None)
             if not first or first.ends_by_at == math.inf:
-                break
+                return
             now_at = max(now_at, first.ends_by_at)
             trial.remove(first.request.id, now_at)
-        hosts = request.hosts or place(FreeCapacity(self.site), request.workers, request.gpus, {})
-        return StartForecast(None, hosts, reason)
 
     def _share(self, tenant: str) -> TenantShare:
         return self.shares.get(tenant) or TenantShare()

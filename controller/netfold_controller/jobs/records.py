@@ -2,18 +2,36 @@
 
 import secrets
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from netfold.jobs.spec import STORED_JOB, JobSpec
-from netfold_controller.event_log import JobIdentity
 from netfold_controller.jobs.runners.launch_spec import AttemptOutcome, FinalState
 from netfold_controller.memory.groups import GroupRecord
+from netfold_controller.memory.traffic import JobIdentity
 from netfold_controller.store import Store
 
 State = Literal["waiting", "running", FinalState]
+
+
+class JobFilter(NamedTuple):
+    """Selects jobs. A field that is None or empty selects all."""
+
+    tenant: str | None = None
+    state: State | Literal["ended"] | None = None
+    name: str = ""  # a part of it, in any case
+
+    def sql(self) -> tuple[str, list[str]]:
+        """Returns a condition and the values of its parameters."""
+        conditions = {"tenant = ?": self.tenant, "instr(lower(name), lower(?))": self.name}
+        if self.state != "ended":
+            conditions["state = ?"] = self.state
+        given = {condition: value for condition, value in conditions.items() if value}
+        always = "state NOT IN ('running', 'waiting')" if self.state == "ended" else "TRUE"
+        return " AND ".join([always, *given]), list(given.values())
 
 
 class JobMeasurements(BaseModel):
@@ -106,12 +124,14 @@ class JobTable:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def insert(self, job: Job, key: str | None) -> Job:
-        """Stores a new job and returns it with its id. Raises StoreError if the write fails."""
-        row = job.tenant, key, job.spec.name, job.state, job.model_dump_json(exclude_none=True)
+    def insert(self, job: Job, key: str | None) -> None:
+        """Stores a new job, which has its id. Raises StoreError if the write fails."""
+        row = int(job.id), job.tenant, key, job.spec.name, job.state
         with self._store.transaction() as database:
-            added = database.execute("INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, NULL, ?)", row)
-        return job.with_changes(id=str(added.lastrowid))
+            database.execute(
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, NULL, ?)",
+                [*row, job.model_dump_json(exclude_none=True)],
+            )
 
     @staticmethod
     def update(database: sqlite3.Connection, job: Job) -> None:
@@ -148,33 +168,35 @@ class JobTable:
         )
         return next(self._select(condition, [name], tenant), None)
 
-    def page(self, tenant: str | None, state: State | None, after: int, limit: int) -> list[Job]:
-        """Returns the jobs whose ids are above `after`, in the order of their ids."""
-        condition = "id > ? AND +state = coalesce(?, state) ORDER BY id LIMIT ?"
-        return list(self._select(condition, [after, state, limit], tenant))
+    def _ids(self, wanted: JobFilter, rest: str, *values: int) -> list[str]:
+        condition, parameters = wanted.sql()
+        query = f"SELECT id FROM jobs WHERE {condition} {rest}"
+        return [str(id_) for (id_,) in self._store.database.execute(query, [*parameters, *values])]
 
-    def history(self, tenant: str | None, after: int, limit: int) -> list[Job]:
-        """Works as `page` does, but returns only jobs that started and have ended."""
-        ran = "+ended_at IS NOT NULL AND json_extract(job, '$.started_at') IS NOT NULL"
-        return list(self._select(f"id > ? AND {ran} ORDER BY id LIMIT ?", [after, limit], tenant))
+    def ids_after(self, wanted: JobFilter, after: int, limit: int) -> list[str]:
+        """Returns the ids that are above `after`, in order."""
+        return self._ids(wanted, "AND id > ? ORDER BY id LIMIT ?", after, limit)
 
-    def current(self, tenant: str | None, state: State | None, limit: int) -> list[Job]:
-        """Returns the running jobs, then the waiting jobs, then the most recently ended."""
-        jobs: list[Job] = []
-        for condition in (
-            "state = 'running' AND state = coalesce(?, state) ORDER BY id",
-            "state = 'waiting' AND state = coalesce(?, state) ORDER BY id",
-        ):
-            jobs += self._select(f"{condition} LIMIT ?", [state, limit - len(jobs)], tenant)
-        if state in ("running", "waiting"):
-            return jobs
-        return jobs + self.last_ended(tenant, limit - len(jobs), state)
+    def current_ids(self, wanted: JobFilter, offset: int, limit: int) -> list[str]:
+        """Returns a page of the running jobs, then the waiting, then the most recently ended."""
+        sections: list[State | Literal["ended"]] = ["running", "waiting", "ended"]
+        ids: list[str] = []
+        for state in [wanted.state] if wanted.state else sections:
+            section = wanted._replace(state=state)
+            order = "id" if state in ("running", "waiting") else "ended_at DESC"
+            ids += self._ids(
+                section, f"ORDER BY {order} LIMIT ? OFFSET ?", limit - len(ids), offset
+            )
+            offset = max(0, offset - self.count(section)) if offset else 0
+        return ids
 
-    def last_ended(self, tenant: str | None, limit: int, state: State | None = None) -> list[Job]:
-        condition = "ended_at IS NOT NULL AND +state = coalesce(?, state) ORDER BY ended_at DESC"
-        return list(self._select(f"{condition} LIMIT ?", [state, limit], tenant))
+    def count(self, wanted: JobFilter) -> int:
+        condition, parameters = wanted.sql()
+        query = f"SELECT count(*) FROM jobs WHERE {condition}"
+        return int(self._store.database.execute(query, parameters).fetchone()[0])
 
-    def counts(self) -> dict[tuple[str, State], int]:
+    def counts(self) -> Counter[tuple[str, State]]:
         """Returns the number of jobs for each tenant and state."""
         query = "SELECT tenant, state, count(*) FROM jobs GROUP BY state, tenant"
-        return {(tenant, state): n for tenant, state, n in self._store.database.execute(query)}
+        rows = self._store.database.execute(query)
+        return Counter({(tenant, state): n for tenant, state, n in rows})

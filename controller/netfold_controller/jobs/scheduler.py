@@ -6,56 +6,37 @@ repeat. So a controller that is killed at any moment loses no job and starts non
 
 import asyncio
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Self
 
 from netfold.collective.control.messages import Progress
 from netfold.errors import InputError, NetfoldError
-from netfold.home import home_folder
 from netfold.jobs.spec import JobSpec
 from netfold_controller.event_log import EventLog
 from netfold_controller.jobs.admission import admit
-from netfold_controller.jobs.environment import job_environment
+from netfold_controller.jobs.ids import JobIds
+from netfold_controller.jobs.launching import JobOptions, launch_spec_for
 from netfold_controller.jobs.placement import choose_gpus
 from netfold_controller.jobs.queue import HALF_LIFE_S, Queue, QueuedJob, StartForecast, TenantShare
-from netfold_controller.jobs.records import Job, JobMeasurements, JobTable
-from netfold_controller.jobs.runners.launch_spec import CANCELLED, AttemptOutcome, LaunchSpec
-from netfold_controller.jobs.runners.local import LocalRunner
-from netfold_controller.jobs.runners.runner import Attempt, AttemptStatus, Runner
+from netfold_controller.jobs.records import Job, JobMeasurements, JobTable, State
+from netfold_controller.jobs.runners.launch_spec import CANCELLED, AttemptOutcome
+from netfold_controller.jobs.runners.runner import Attempt, AttemptStatus
 from netfold_controller.jobs.spool import prune
 from netfold_controller.jobs.tenants import NotFoundError, TenantTable, hash_token, new_token
 from netfold_controller.jobs.usage import UsageRecorder, UsageTotals, add_usage, attempt_usage
 from netfold_controller.memory.groups import GroupRecord
 from netfold_controller.memory.manager import MemoryManager
 from netfold_controller.memory.quotas import TenantLimits
-from netfold_controller.network import Network
 from netfold_controller.store import Store
+from netfold_controller.turns import in_turns
 
 MAX_WAITING_JOBS = 20_000  # jobs of one tenant
 _IDLE_POLL_S = 1.0
-_MAX_STARTS_PER_ROUND = 16  # Each start waits for the disk, and so delays heartbeats.
+_MAX_STARTS_PER_ROUND = 16  # Placing more at once would delay heartbeats.
 _PRUNE_EVERY_S = 3600.0
-
-
-@dataclass(frozen=True)
-class JobOptions:
-    """These options say how the controller runs jobs and where it keeps their files."""
-
-    runner: Runner
-    spool: Path  # of the attempts' folders
-    controller_url: str = ""  # as ranks reach it
-    certificate: str = ""
-    trust_tenants: bool = False
-    log_bytes: int = LaunchSpec.log_bytes
-    block_bytes: int | None = None  # for NETFOLD_BLOCK_BYTES, if the switches need it set
-
-    @classmethod
-    def default(cls, network: Network) -> Self:
-        return cls(LocalRunner(network), home_folder().resolve() / "jobs")
 
 
 class Scheduler:
@@ -80,7 +61,10 @@ class Scheduler:
         self.queue = Queue(self._runner.site)
         self.launched: dict[str, Job] = {}  # the jobs that the runner has, by id
         self.by_token_hash: dict[str, str] = {}
+        self.counts = self.table.counts()
         self.wakeup = asyncio.Event()
+        self._ids = JobIds(store, options.spool)
+        self._admitting = defaultdict[str, asyncio.Lock](asyncio.Lock)  # by tenant
         self._end_events: dict[str, asyncio.Event] = {}
         self._usage = UsageRecorder(store, manager, now_at())
         self._scheduled_at, self._pruned_at = now_at(), -math.inf
@@ -129,13 +113,16 @@ class Scheduler:
         job = admit(tenant, spec, self._manager, self._now_at())
         if refusal := self.queue.refusal(self._request(job)):
             raise InputError(f"the job can never fit: {refusal}")
-        return job, await self._runner.forecast(spec, account)
+        async with self._admitting[tenant]:  # The runner may start a process for each.
+            return job, await self._runner.forecast(spec, account)
 
     async def forecast(self, tenant: str, spec: JobSpec) -> tuple[Job, StartForecast]:
         """Predicts a job's start without storing it. Raises InputError as `submit` does."""
         job, from_runner = await self._admit(tenant, spec)
         request = self._request(job.with_changes(id="new"))
-        from_queue = self.queue.forecast(request, job.submitted_at, self._event_log.free_slots())
+        async with self._admitting[tenant]:  # Each forecast has a copy of the queue.
+            rounds = self.queue.forecast(request, job.submitted_at, self._event_log.free_slots())
+            *_, from_queue = [known async for known in in_turns(rounds)]
         if from_runner and from_queue.reason:
             start_at = None
             if from_queue.start_at and from_runner.start_at:
@@ -157,7 +144,11 @@ class Scheduler:
             raise InputError(
                 f"a tenant may have {MAX_WAITING_JOBS:,} jobs waiting; let some finish"
             )
-        job = self.table.insert(job, key)
+        self.tenants.account_for(tenant)  # It may have been revoked during the wait.
+        job = job.with_changes(id=str(self._ids.last + 1))
+        self.table.insert(job, key)
+        self._ids.mark_used(int(job.id))
+        self.counts[tenant, job.state] += 1
         self.queue.add(self._request(job))
         self._reschedule()
         return job
@@ -166,7 +157,7 @@ class Scheduler:
         """Ends a waiting job at once, or marks a launched job to be stopped by its runner."""
         if job.id in self.launched:
             job = job.with_changes(stopping=True, reason=reason)
-            self._save(job)
+            self._save(job, urgent=True)
             self.wakeup.set()
         elif job.ended_at is None:
             job = self._end(job, AttemptOutcome("cancelled", CANCELLED, reason, self._now_at()))
@@ -182,9 +173,10 @@ class Scheduler:
         for job in [job for job in self.launched.values() if job.tenant == tenant]:
             self.cancel(job, reason)
         self.tenants.revoke(tenant)
-        for request in [r for r in self.queue.waiting.values() if r.tenant == tenant]:
+        async for request in in_turns(
+            [r for r in self.queue.waiting.values() if r.tenant == tenant]
+        ):
             self.cancel(self.find(request.id, tenant), reason)
-            await asyncio.sleep(0)
 
     async def wait_until_ended(self, job: Job, timeout_s: float) -> None:
         """Returns when the job has ended or the time is up, whichever is first."""
@@ -208,6 +200,18 @@ class Scheduler:
         """Returns each tenant's usage from a day until now, including its running jobs."""
         return self._usage.totals(since, self.launched.values(), self._now_at())
 
+    def shift_clock(self, step_s: float) -> None:
+        """Keeps waits, run times and usage true, when the date has been set."""
+        self._scheduled_at += step_s
+        self._pruned_at += step_s
+        self._usage.shift_clock(step_s)
+        self.queue.shift_clock(step_s)
+        for job in self.launched.values():
+            self.launched[job.id] = job.with_changes(
+                submitted_at=job.submitted_at + step_s,
+                started_at=job.started_at and job.started_at + step_s,
+            )
+
     # The loop
 
     @property
@@ -225,10 +229,10 @@ class Scheduler:
         try:
             if self._needs_scheduling or now_at - self._scheduled_at >= _IDLE_POLL_S:
                 self._needs_scheduling, self._scheduled_at = False, now_at
-                self._launch_what_fits(now_at)
+                await self._launch_what_fits(now_at)
         finally:  # Running jobs are polled even if a full disk stops every launch.
             await self._poll_runner()
-        self._usage.count_slots(now_at)
+        self._usage.count_slots(now_at := self._now_at())
         if now_at - self._pruned_at > _PRUNE_EVERY_S:
             self._pruned_at, unfinished = now_at, {*self.launched, *self.queue.waiting}
             await asyncio.to_thread(prune, self.options.spool, unfinished, now_at)
@@ -249,15 +253,16 @@ class Scheduler:
         sizes = spec.workers, spec.gpus, spec.priority
         return QueuedJob(job.id, job.tenant, *sizes, job.submitted_at, limit_s, hosts)
 
-    def _launch_what_fits(self, now_at: float) -> None:
+    async def _launch_what_fits(self, now_at: float) -> None:
         if not self.queue.waiting:
             return
         starts = self.queue.schedule(now_at, self._event_log.free_slots(), _MAX_STARTS_PER_ROUND)
         if len(starts) >= _MAX_STARTS_PER_ROUND:
             self._reschedule()
         try:
-            for job_id, hosts in starts.items():
-                self._launch(self.find(job_id, None), hosts, now_at)
+            async for job_id, hosts in in_turns(starts.items()):
+                if job_id in self.queue.running:  # It may have been cancelled between two turns.
+                    self._launch(self.find(job_id, None), hosts, self._now_at())
         finally:  # A job that could not be launched goes back into the queue.
             for job_id in starts.keys() & self.queue.running.keys() - self.launched.keys():
                 request = self.queue.running[job_id].request
@@ -285,20 +290,7 @@ class Scheduler:
             job = job.with_changes(
                 state="running", started_at=now_at, hosts=hosts, gpus=gpus, reason=""
             )
-        environment = job_environment(
-            job, self.options.controller_url, token, self.options.block_bytes
-        )
-        launch_spec = LaunchSpec(
-            command=spec.arguments,
-            folder=spec.folder or environment["HOME"],
-            environment=environment,
-            nodes=self._runner.nodes(job.hosts, job.gpus),
-            account=account,
-            torchrun=spec.launcher == "torchrun",
-            time_limit_s=spec.time_limit_s,
-            log_bytes=self.options.log_bytes,
-            certificate=self.options.certificate,
-        )
+        launch_spec = launch_spec_for(job, token, self.options)
         try:
             self._runner.prepare(self.folder(job, job.attempts), launch_spec)
         except OSError as error:
@@ -320,22 +312,22 @@ class Scheduler:
             return
         attempts = [
             Attempt(self.folder(job, job.attempts), job.spec, job.account, job.stopping)
-            for job in jobs
+            async for job in in_turns(jobs)
         ]
         try:
             statuses = await self._runner.advance(attempts)
         except NetfoldError as error:
-            for job in self.launched.values():
-                if job.state == "waiting" and not job.stopping:
-                    self.launched[job.id] = job.with_changes(reason=str(error))
+            async for job in in_turns(jobs):
+                if self.launched[job.id].state == "waiting":
+                    self._apply_status(self.launched[job.id], AttemptStatus(None, str(error)))
             raise
-        for job, status in zip(jobs, statuses, strict=True):
+        async for job, status in in_turns(zip(jobs, statuses, strict=True)):
             # The job may have changed during the poll, so it is looked up again.
             self._apply_status(self.launched[job.id], status)
 
     def _apply_status(self, job: Job, status: AttemptStatus) -> None:
         if status.pending_reason:
-            if not job.stopping:
+            if not job.stopping and job.reason != status.pending_reason:
                 self.launched[job.id] = job.with_changes(reason=status.pending_reason)
             return
         if job.state == "waiting" and (status.started_at or not status.outcome):
@@ -343,7 +335,7 @@ class Scheduler:
             job = job.with_changes(state="running", started_at=started_at, hosts=status.hosts)
             if not job.stopping:
                 job = job.with_changes(reason="")
-            self._save(job)
+            self._save(job, urgent=True)
             self._log_start(job)
         if outcome := status.outcome:
             if job.stopping and outcome.state != "succeeded":
@@ -352,15 +344,16 @@ class Scheduler:
 
     def _end(self, job: Job, outcome: AttemptOutcome) -> Job:
         """Records the end of an attempt or of a waiting job, and queues a retry if one is due."""
-        now_at, token_hash = self._now_at(), job.token_hash
+        now_at, token_hash, was = self._now_at(), job.token_hash, job.state
         ended_at = min(now_at, max(outcome.ended_at, job.started_at or job.submitted_at))
         job, amounts = job.after(outcome, ended_at), attempt_usage(job, ended_at)
         will_retry = job.state == "waiting"
         if not will_retry:
             amounts[job.tenant, "jobs"] = 1
-        with self._store.transaction() as database:
+        with self._store.transaction(urgent=True) as database:
             self.table.update(database, job)
             add_usage(database, ended_at, amounts)
+        self._count_change(job, was)
         self.launched.pop(job.id, None)
         self.by_token_hash.pop(token_hash or "", None)
         self.queue.remove(job.id, now_at)
@@ -373,7 +366,14 @@ class Scheduler:
         self._reschedule()
         return job
 
-    def _save(self, job: Job) -> None:
-        with self._store.transaction() as database:
+    def _save(self, job: Job, urgent: bool = False) -> None:
+        with self._store.transaction(urgent) as database:
             self.table.update(database, job)
+        self._count_change(
+            job, self.launched[job.id].state if job.id in self.launched else "waiting"
+        )
         self.launched[job.id] = job
+
+    def _count_change(self, job: Job, was: State) -> None:
+        self.counts[job.tenant, was] -= 1
+        self.counts[job.tenant, job.state] += 1

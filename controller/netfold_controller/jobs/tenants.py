@@ -88,7 +88,7 @@ class TenantTable:
         self.by_token_hash = {t.token_hash: t for t in self.by_name.values() if t.token_hash}
 
     def _save(self, tenant: TenantRecord) -> None:
-        with self._store.transaction() as database:
+        with self._store.transaction(urgent=True) as database:
             row = tenant.name, tenant.model_dump_json()
             database.execute("REPLACE INTO tenants VALUES (?, ?)", row)
         self.by_name[tenant.name] = tenant

@@ -33,7 +33,7 @@ def add_usage(
 
 def attempt_usage(job: Job, until_at: float) -> UsageTotals:
     """Returns the worker time and GPU time of the job's current attempt."""
-    worker_s = job.spec.workers * (until_at - job.started_at) if job.started_at else 0
+    worker_s = job.spec.workers * max(0, until_at - job.started_at) if job.started_at else 0
     amounts = {(job.tenant, "worker_s"): worker_s, (job.tenant, "gpu_s"): worker_s * job.spec.gpus}
     return defaultdict(float, amounts)
 
@@ -49,6 +49,11 @@ class UsageRecorder:
         self._store, self._manager = store, manager
         self._unsaved: UsageTotals = defaultdict(float)
         self._started_at = self._counted_at = self._saved_at = now_at
+
+    def shift_clock(self, step_s: float) -> None:
+        self._started_at += step_s
+        self._counted_at += step_s
+        self._saved_at += step_s
 
     def count_bytes(self, group: GroupRecord, before: Progress | None) -> None:
         """Counts the bytes that the group has summed since `before`, its previous report."""

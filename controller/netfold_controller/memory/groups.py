@@ -1,8 +1,8 @@
 """What the controller knows of a running group, and how a policy sees it."""
 
 import math
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from netfold import timing
 from netfold.collective.control.messages import Progress, Registration
@@ -18,6 +18,17 @@ _PACING_SLACK = 1.15  # a paced ring cannot otherwise make up for its pauses
 # Below this share of the full rate, a lease saves less than it costs to run two paths.
 _MIN_USEFUL_SHARE = 1 / 16
 _MAX_STEP_FRACTION = 0.99  # no more of a step counts as done until the group says that it is
+_STALL_S, _STALL_STEPS = 5.0, 4
+# No clock or counter measures less than these, and the model's quotients would overflow.
+_SMALLEST = {
+    "step_bytes": 1,
+    "rate_bps": 1e-3,
+    "compute_s": 1e-9,
+    "overlap_s": 1e-9,
+    "tail_share": 1e-9,
+    "round_trip_s": 1e-7,
+}
+_FURTHEST_DEADLINE_S = 1e10
 _SPLIT_STEP = 0.03  # a change of share that is worth telling the group at once
 
 
@@ -53,6 +64,12 @@ class GroupRecord:
     _split: tuple[int, float, float] = (0, 0, 0)
 
     def record_progress(self, progress: Progress, now_at: float) -> None:
+        tiny = (
+            name for name, least in _SMALLEST.items() if 0 < (vars(progress)[name] or 0) < least
+        )
+        raised: dict[str, Any] = {name: _SMALLEST[name] for name in tiny}
+        if raised:
+            progress = replace(progress, **raised)
         paths = []
         if progress.switch_bytes > self.progress.switch_bytes:
             paths.append("switch")
@@ -92,6 +109,10 @@ class GroupRecord:
         return max_window(self.registration.block_bytes)
 
     @property
+    def min_slots(self) -> int:
+        return max(2 * self.tree.span, self.registration.needs.min_slots)
+
+    @property
     def max_slots(self) -> int:
         needs = self.registration.needs
         most = max(2 * self.tree.span * self.max_window, needs.min_slots)
@@ -102,7 +123,7 @@ class GroupRecord:
         return min(slots, self.max_slots)
 
     def demand(self, now_at: float) -> Demand:
-        needs, min_slots = self.registration.needs, 2 * self.tree.span
+        needs = self.registration.needs
         steps = needs.total_steps if self.progress.step_bytes else None
         profile, max_slots = self.profile, self.max_slots
         return Demand(
@@ -111,11 +132,11 @@ class GroupRecord:
             switches=tuple(self.tree.children),
             profile=profile,
             slots=self.slots,
-            min_slots=max(min_slots, needs.min_slots),
+            min_slots=self.min_slots,
             max_slots=max_slots,
             weight=needs.weight,
-            age_s=now_at - self.arrived_at,
-            deadline_s=None if needs.deadline_at is None else needs.deadline_at - now_at,
+            age_s=max(0, now_at - self.arrived_at),
+            deadline_s=None if self.deadline_at is None else self.deadline_at - now_at,
             steps_left=None if steps is None else max(0, steps - self._steps_done(now_at)),
             tenant=self.owner.tenant,
             can_borrow=self.tree.shares_in_time and self.registration.can_borrow,
@@ -123,6 +144,12 @@ class GroupRecord:
             borrows_from=self.borrows_from,
             min_useful_slots=self._min_useful_slots(profile, max_slots),
         )
+
+    @property
+    def deadline_at(self) -> float | None:
+        if (said_at := self.registration.needs.deadline_at) is None:
+            return None
+        return min(max(0, said_at), self.arrived_at + _FURTHEST_DEADLINE_S)
 
     def _min_useful_slots(self, profile: Profile, max_slots: int) -> int:
         if not (self.tree.crosses_links and self.progress.step_bytes):
@@ -134,13 +161,22 @@ class GroupRecord:
         seen = self.progress
         return seen.compute_s + 8 * seen.step_bytes / seen.rate_bps if seen.rate_bps else None
 
+    def _into_step_s(self, now_at: float) -> float:
+        return self.progress.into_step_s + max(0, now_at - self.heard_at)
+
+    def stalled_s(self, now_at: float) -> float | None:
+        """Returns the time since the last step, if that is far longer than its steps take."""
+        step_s, into_step_s = self.measured_step_s, self._into_step_s(now_at)
+        return (
+            into_step_s if step_s and into_step_s > max(_STALL_S, _STALL_STEPS * step_s) else None
+        )
+
     def _steps_done(self, now_at: float) -> float:
         """Counts part of the current step too. Whole steps would make a deadline flap."""
         seen = self.progress
         if not (step_s := self.measured_step_s):
             return seen.steps
-        into_step_s = seen.into_step_s + now_at - self.heard_at
-        return seen.steps + min(_MAX_STEP_FRACTION, into_step_s / step_s)
+        return seen.steps + min(_MAX_STEP_FRACTION, self._into_step_s(now_at) / step_s)
 
     def split(self, slots: int) -> tuple[float, float]:
         """Returns the ring's share of each collective, and the rate at which it may send."""

@@ -134,6 +134,21 @@ class MemoryManager:
             if self.groups[recall.lease.group].holding == lease_id
         }
 
+    def excuse_silence(self, stall_s: float, now_at: float) -> None:
+        """The controller itself has stalled, so it could not have heard any heartbeat."""
+        for group in self.groups.values():
+            group.heard_at = min(now_at, group.heard_at + stall_s)
+
+    def shift_clock(self, step_s: float) -> None:
+        """Moves every timer, when the date has been set. Deadlines stay as they are."""
+        for group in self.groups.values():
+            group.heard_at += step_s
+            group.arrived_at += step_s
+        self._departed = {id_: at + step_s for id_, at in self._departed.items()}
+        self.recalls = {
+            id_: Recall(r.lease, r.until_at + step_s) for id_, r in self.recalls.items()
+        }
+
     @property
     def timer_at(self) -> float:
         return min((recall.until_at for recall in self.recalls.values()), default=math.inf)
@@ -329,6 +344,21 @@ class MemoryManager:
             return None if in_the_way or self._blocked(lease) else recall.lease
         return None
 
+    def explain(self, group: GroupRecord) -> tuple[str, bool]:
+        """Returns why a group has the slots that it has, and whether that is about to change.
+
+        Every report, event and page takes its reason from here.
+        """
+        if group.id not in self.leases:
+            return self.why_no_lease(group)
+        if not self._reachable(group):
+            return self.why_no_lease(group)[0] + ", so its lease stays as it is", False
+        if group.idle:
+            return "it is idle, and nobody else needs its slots", False
+        if not group.reason:
+            return "it had them when the controller started", True
+        return group.reason, False
+
     def why_no_lease(self, group: GroupRecord) -> tuple[str, bool]:
         """Returns the reason, and whether a lease is on its way."""
         if group.tree.refusal:
@@ -339,12 +369,8 @@ class MemoryManager:
             return "its lease is being installed", True
         if group.idle:
             return "it is idle, so its slots are lent to others", True
-        demand = group.demand(group.heard_at)
-        if demand.min_slots > demand.max_slots:
-            return (
-                f"it allows {demand.max_slots} slots, and a lease needs {demand.min_slots}",
-                False,
-            )
+        if group.min_slots > group.max_slots:
+            return f"it allows {group.max_slots} slots, and a lease needs {group.min_slots}", False
         if group.slots or group.borrows_from:
             return "its lease is being renewed", True
         if not group.reason:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from netfold.collective.control.messages import RankAddress, Registration
 from netfold.collective.protocol.ring_order import order_by_host
-from netfold.topology import SpanningTree, ring_order
+from netfold.topology import Link, SpanningTree, ring_order
 from netfold_controller.network import Network
 from netfold_controller.switches.targets import Limits
 
@@ -26,6 +26,7 @@ class Tree:
     shares_in_time: bool = False  # whether its switches can
     crosses_links: bool = False  # or else its members are all on one machine
     delay_s: float = 0  # of the links from the furthest host to the root
+    links: frozenset[tuple[str, str]] = frozenset()  # that its hosts and switches use
 
 
 def choose_tree(group: Registration, network: Network, limits: Limits) -> Tree:
@@ -33,6 +34,7 @@ def choose_tree(group: Registration, network: Network, limits: Limits) -> Tree:
     shape, routes = network.shape, network.routes
     order, link_bps = order_by_host([rank.host for rank in group.members]), network.link_bps
     children: dict[str, list[int | str]] = {}
+    links: set[Link] = set()
     if not (shape and routes):
         children = {name: [*range(len(hosts))] for name in list(network.switches)[:1]}
     elif "" in hosts:
@@ -46,8 +48,9 @@ def choose_tree(group: Registration, network: Network, limits: Limits) -> Tree:
         links = {link for end in ends for link in routes.path_links(hosts[0], end)}
         link_bps = min((link.rate_bps or link_bps for link in links), default=link_bps)
 
+    link_ends = frozenset((link.a, link.b) for link in links)
     if refusal := _refusal(group, children, network, limits):
-        return Tree({}, hosts, order, link_bps, refusal=refusal)
+        return Tree({}, hosts, order, link_bps, refusal=refusal, links=link_ends)
     switch_limit_bps = math.inf
     for name, below in children.items():
         each_bps = (network.switches[name].limit_bps or math.inf) / len(below)
@@ -67,6 +70,7 @@ def choose_tree(group: Registration, network: Network, limits: Limits) -> Tree:
         shares_in_time=bool(limits.sharing),
         crosses_links=len({m.host for m in group.members if not m.host.is_loopback}) > 1,
         delay_s=_delay_s(routes, hosts, next(iter(children))) if shape and routes else 0,
+        links=link_ends,
     )
 
 
@@ -94,8 +98,8 @@ def _refusal(
 
 
 def _by_name(rank: RankAddress, network: Network) -> str:
-    names = {host.name for host in network.shape.hosts} if network.shape else set()
-    return next((name for name in (rank.node, rank.node.split(".")[0]) if name in names), "")
+    names = (rank.node, rank.node.split(".")[0])
+    return next((name for name in names if name in network.host_names), "")
 
 
 def _aggregate_along(

@@ -32,7 +32,7 @@ _PROGRAM_REJECTED = ("UNIMPLEMENTED", "INVALID_ARGUMENT")  # Retrying cannot cur
 class ControllerOptions:
     """How a cluster's controller is started. Port 0 picks a free port."""
 
-    policy: PolicyChoice = PolicyChoice()  # noqa: RUF009 (it is frozen)
+    policy: PolicyChoice | None = None  # By default it keeps the one in its store.
     program: Program | None = None
     host: str = "127.0.0.1"
     port: int = 0
@@ -159,7 +159,7 @@ class Cluster:
     def _controller_command(self) -> list[str]:
         command = python_module("netfold_controller", self.home / "controller.json")
         # A restarted controller takes the policy in its store, which the operator may have changed.
-        if not self._has_been_ready:
+        if self._options.policy and not self._has_been_ready:
             command += ["--policy", str(self.home / "policy.json")]
         return command
 
@@ -179,7 +179,8 @@ class Cluster:
             service=options.service,
         )
         write_file(settings.network, network.model_dump_json(indent=2, by_alias=True))
-        write_file(self.home / "policy.json", options.policy.model_dump_json())
+        if options.policy:
+            write_file(self.home / "policy.json", options.policy.model_dump_json())
         write_file(self.home / "controller.json", settings.model_dump_json(indent=2))
         if settings.socket:
             settings.socket.parent.chmod(0o711)  # Ranks run under their tenants' accounts.

@@ -3,20 +3,25 @@
 import asyncio
 import itertools
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import finsy
 from finsy.gnmiclient import GNMIClientError
-from finsy.proto import p4r
+from finsy.proto import U128, p4r
 
 from netfold.errors import NetfoldError
 from netfold_controller.network import SwitchConfig, SwitchTls
+from netfold_controller.switches import forwarder
+from netfold_controller.switches.election import Candidate, new_identity
 from netfold_controller.switches.entries import SwitchEntry, TableNames, decode, encode, queries
 from netfold_controller.switches.program import Program
 
 _UPDATES_PER_WRITE = 200  # each failure has a status, and they must all fit one reply
 _CONNECT_TIMEOUT_S = 30.0  # a switch may have to compile the program first
+_KEEPALIVE_S = 1.0
+_MISSED_KEEPALIVES = 3
+_OUTAGE_CODES = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")
 
 # These are in the order of `Outcome` in p4src/shared/outcomes.p4.
 OUTCOMES = (
@@ -76,6 +81,30 @@ class Connection:
         while batch := list(itertools.islice(updates, _UPDATES_PER_WRITE)):
             await self.switch.write(batch)
 
+    async def keep_alive(self) -> None:
+        """Reads one entry every second, and returns when the switch leaves a read unanswered.
+
+        finsy does not let us turn on gRPC's keepalive, and a server may forbid frequent pings.
+        """
+        query = queries([forwarder.OWN_ADDRESSES], self._names)[forwarder.OWN_ADDRESSES]
+
+        async def read() -> None:
+            with suppress(finsy.P4ClientError):  # A lost connection is reported by its stream.
+                async for _ in self.switch.read(query):
+                    pass
+
+        while True:
+            await asyncio.sleep(_KEEPALIVE_S)
+            reading = asyncio.create_task(read())
+            try:
+                # Several short waits, so that a stall of our own process counts as only one.
+                for _ in range(_MISSED_KEEPALIVES):
+                    await asyncio.wait([reading], timeout=_KEEPALIVE_S)
+                if not reading.done():
+                    return
+            finally:
+                reading.cancel()
+
     async def outcomes(self) -> dict[str, int]:
         """Returns how many packets have had each outcome."""
         counters = [entry async for entry in self.switch.read(finsy.P4CounterEntry("outcomes"))]
@@ -99,51 +128,82 @@ def credentials_of(tls: SwitchTls) -> finsy.GRPCCredentialsTLS:
     )
 
 
-@asynccontextmanager
-async def connect(name: str, config: SwitchConfig, program: Program) -> AsyncIterator[Connection]:
-    """Connects to a switch, and loads the program unless the switch already runs it.
+async def _bid(config: SwitchConfig, candidate: Candidate) -> int:
+    """Asks the switch who its primary is, and returns the election id with which to take over."""
+    credentials = credentials_of(config.tls) if config.tls else None
+    async with finsy.P4Client(config.p4runtime, credentials, wait_for_ready=False) as client:
+        with suppress(asyncio.InvalidStateError):  # Then `receive` raises the reason.
+            no_bid = p4r.MasterArbitrationUpdate(device_id=config.device_id)
+            await client.send(p4r.StreamMessageRequest(arbitration=no_bid))
+        answer = (await client.receive()).arbitration
+    is_held = answer.status.code == finsy.GRPCStatusCode.ALREADY_EXISTS
+    if election_id := candidate.bid(U128.decode(answer.election_id), is_held):
+        return election_id
+    raise SwitchError("another controller holds it")
 
-    It raises SwitchError if that fails, if a request in the block fails, or if the connection is
-    lost. A lost connection interrupts the block wherever it is waiting.
+
+@asynccontextmanager
+async def connect(
+    name: str, config: SwitchConfig, program: Program, candidate: Candidate | None = None
+) -> AsyncIterator[Connection]:
+    """Becomes a switch's primary, and loads the program unless the switch already runs it.
+
+    It raises SwitchError if that fails or if a request in the block fails. It does so too if the
+    connection is lost, the switch stops answering or another controller takes it. Each of those
+    interrupts the block wherever it is waiting.
     """
-    tls, was_connected = config.tls, False
-    options = finsy.SwitchOptions(
-        p4info=program.p4info,  # type: ignore[arg-type]  # it goes to P4Schema, which takes it
-        p4blob=program.json_path,
-        device_id=config.device_id,
-        channel_credentials=credentials_of(tls) if tls else None,
-    )
-    switch = finsy.Switch(name, config.p4runtime, options)
+    outage = "it does not answer" + (", or one side refuses the other's TLS" if config.tls else "")
+
+    def interrupt(cause: str) -> None:
+        nonlocal outage
+        if timeout.when() is None:
+            outage = cause
+            timeout.reschedule(0)
+
+    async def watch(connection: Connection) -> None:
+        await connection.keep_alive()
+        interrupt("it has stopped answering")
+
     try:
-        async with asyncio.timeout(_CONNECT_TIMEOUT_S) as timeout, switch:
-            if not (switch.is_up and switch.is_primary):
-                raise SwitchError(
-                    "another controller holds it" if switch.is_up else "it did not take the program"
+        async with asyncio.timeout(_CONNECT_TIMEOUT_S) as timeout:
+            options = finsy.SwitchOptions(
+                p4info=program.p4info,  # type: ignore[arg-type]  # P4Schema takes it
+                p4blob=program.json_path,
+                device_id=config.device_id,
+                initial_election_id=await _bid(config, candidate or Candidate(new_identity())),
+                channel_credentials=credentials_of(config.tls) if config.tls else None,
+            )
+            async with finsy.Switch(name, config.p4runtime, options) as switch:
+                if not switch.is_up:
+                    raise SwitchError("it did not take the program")
+                if not switch.is_primary:
+                    raise SwitchError("another controller holds it")
+                timeout.reschedule(None)
+                outage, events = "the connection was lost", finsy.SwitchEvent
+                switch.ee.on(events.CHANNEL_DOWN, lambda _: interrupt("the connection was lost"))
+                switch.ee.on(
+                    events.BECOME_BACKUP, lambda _: interrupt("another controller took it")
                 )
-            was_connected = True
-            timeout.reschedule(None)
-            switch.ee.on(finsy.SwitchEvent.CHANNEL_DOWN, lambda _: _expire_now(timeout))
-            try:
-                yield Connection(switch, program.table_names)
-            finally:
-                switch.ee.remove_all_listeners()
-    except TimeoutError:
-        if was_connected:
-            raise SwitchError("the connection was lost") from None
-        hint = ", or one side refuses the other's TLS" if tls else ""
-        raise SwitchError(f"it does not answer{hint}") from None
+                connection = Connection(switch, program.table_names)
+                watching = asyncio.create_task(watch(connection))
+                try:
+                    yield connection
+                finally:
+                    watching.cancel()
+                    switch.ee.remove_all_listeners()
+    except (TimeoutError, GNMIClientError, asyncio.InvalidStateError):
+        raise SwitchError(outage) from None
     except asyncio.CancelledError:
         # When loading the program fails, finsy cancels its own tasks and passes that on.
         if (task := asyncio.current_task()) and task.cancelling():
             raise
         raise SwitchError("it did not take the program; its own log may say why") from None
     except finsy.P4ClientError as error:
-        causes = {detail.message for detail in error.details.values()} or {error.message}
-        raise SwitchError(f"{error.code.name}: {'; '.join(sorted(causes))}") from None
-    except (RuntimeError, GNMIClientError, asyncio.InvalidStateError) as error:
+        if error.code.name in _OUTAGE_CODES:
+            raise SwitchError(outage) from None
+        causes = "; ".join(sorted({detail.message for detail in error.details.values()}))
+        raise SwitchError(
+            f"it refused a request: {causes or error.message} ({error.code.name})"
+        ) from None
+    except RuntimeError as error:
         raise SwitchError(str(error)) from error
-
-
-def _expire_now(timeout: asyncio.Timeout) -> None:
-    if not timeout.expired():
-        timeout.reschedule(0)

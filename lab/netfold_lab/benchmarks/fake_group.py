@@ -18,6 +18,10 @@ class FakeGroup:
     def has_lease(self) -> bool:
         return self._reply["lease"] is not None
 
+    @property
+    def lease_id(self) -> int:
+        return int(self._reply["lease"]["id"]) if self.has_lease else 0
+
     def send_heartbeat(self, wait_s: float = 0) -> None:
         """The controller holds its reply for up to `wait_s`, until it has something new to say."""
         heartbeat = {
@@ -25,7 +29,7 @@ class FakeGroup:
             "members": [{"host": "127.0.0.1", "port": 9}] * self._ranks,
             "block_bytes": SLOT_BYTES,
             "news": self._reply["news"],
-            "holding": self._reply["lease"]["id"] if self.has_lease else 0,
+            "holding": self.lease_id,
             "wait_s": wait_s,
         }
         self._reply = self._client.request("PUT", f"/v1/groups/{self._name}", heartbeat)

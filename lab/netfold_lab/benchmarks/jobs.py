@@ -45,7 +45,8 @@ def _fill_store(path: Path, count: int) -> None:
         store.database.execute("PRAGMA synchronous = OFF")
         table = JobTable(store)
         for at in range(count):
-            job = table.insert(Job(tenant=OPERATOR, spec=spec, submitted_at=at), key=None)
+            job = Job(id=str(at + 1), tenant=OPERATOR, spec=spec, submitted_at=at)
+            table.insert(job, key=None)
             table.update(
                 store.database, job.with_changes(state="succeeded", ended_at=at + 1.0, exit_code=0)
             )

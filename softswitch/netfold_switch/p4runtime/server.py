@@ -20,6 +20,7 @@ _Set = p4r.SetForwardingPipelineConfigRequest
 _Get = p4r.GetForwardingPipelineConfigRequest
 _ENTITIES_PER_RESPONSE = 1000
 _MAX_MESSAGE_BYTES = 64 * 2**20
+_KEEPALIVE_MS = 10_000
 
 
 class Tls(NamedTuple):
@@ -162,6 +163,11 @@ async def serving(
         options=[
             ("grpc.so_reuseport", 0),  # or two switches would silently share a port
             ("grpc.max_receive_message_length", _MAX_MESSAGE_BYTES),
+            # A client that has lost power would otherwise stay the primary for two hours.
+            ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
+            ("grpc.keepalive_timeout_ms", _KEEPALIVE_MS),
+            ("grpc.http2.ping_timeout_ms", _KEEPALIVE_MS),
+            ("grpc.http2.max_pings_without_data", 0),
         ]
     )
     p4r_grpc.add_P4RuntimeServicer_to_server(service, server)  # type: ignore[arg-type]

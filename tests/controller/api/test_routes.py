@@ -4,7 +4,7 @@ import re
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from netfold_controller.api.auth import MAX_REQUEST_BYTES
+from netfold_controller.api.limits import MAX_REQUEST_BYTES
 from tests.harness.jobs import BEAT, first_line, submit
 from tests.harness.waiting import eventually
 

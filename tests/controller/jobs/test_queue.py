@@ -160,7 +160,8 @@ def test_a_forecast_changes_nothing_and_goes_by_time_limits():
     queue.add(QueuedJob("1", "a", 4, time_limit_s=50))
     queue.add(QueuedJob("2", "a", 4, submitted_at=1, time_limit_s=70))
     queue.schedule(0)
-    assert queue.forecast(QueuedJob("3", "a", 1, submitted_at=2), 10).start_at == 120
+    *_, forecast = queue.forecast(QueuedJob("3", "a", 1, submitted_at=2), 10)
+    assert forecast.start_at == 120
     assert (list(queue.running), list(queue.waiting)) == (["1"], ["2"])
 
 

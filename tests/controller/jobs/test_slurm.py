@@ -1,16 +1,24 @@
-"""Against a real slurmctld, with two nodes of three CPUs."""
+"""Against a real slurmctld, with two nodes of three CPUs. n1 has one GPU, and n2 three."""
 
+import asyncio
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from netfold.errors import InputError
+from netfold.jobs.spec import JobSpec
+from netfold_controller.jobs.runners import slurm as slurm_runner
+from netfold_controller.jobs.runners.launch_spec import LaunchSpec
+from netfold_controller.jobs.runners.runner import Attempt
+from netfold_controller.jobs.runners.slurm import SlurmRunner
 from netfold_controller.jobs.runners.slurm_node import tasks_on_each_node
 from tests.harness.jobs import first_line, lines, running_service, submit, summing
 from tests.harness.processes import is_alive
@@ -110,3 +118,61 @@ def test_a_plain_sbatch_script_with_a_tenants_token_gets_switch_memory(slurm, tm
     output = tmp_path / "out"
     eventually(lambda: output.exists() and output.read_text().count("}\n") == 2, "both ranks")
     assert all(json.loads(line)["switch_bytes"] for line in output.read_text().splitlines())
+
+
+def test_ranks_go_where_the_gpus_are_and_each_sees_all_of_its_nodes(slurm):
+    command = "echo $SLURMD_NODENAME $LOCAL_RANK $CUDA_VISIBLE_DEVICES"
+    job_id = submit(slurm.operator, command, workers=4, gpus=1)
+    assert slurm.operator.wait(job_id)["state"] == "succeeded"
+    assert lines(slurm.operator, job_id) == ["n1 0 0", "n2 0 0,1,2", "n2 1 0,1,2", "n2 2 0,1,2"]
+
+
+@pytest.fixture
+def wrappers(tmp_path, monkeypatch):
+    """Slurm's commands log their calls, and fail with the text of a file `NAME.error`, once."""
+    if not os.environ.get("TEST_SLURM_CONF"):
+        pytest.skip("no Slurm was started for the tests; as root, run `. .ci/services` first")
+    (folder := tmp_path / "bin").mkdir()
+    for name in ("sbatch", "squeue", "srun", "scontrol"):
+        (folder / name).write_text(
+            f'#!/bin/sh\necho "$*" >>{folder}/{name}.calls\n'
+            f'case "$*" in *--test-only*|*hostnames*) ;; *) if [ -e {folder}/{name}.error ]; then\n'
+            f"cat {folder}/{name}.error >&2; rm {folder}/{name}.error; exit 1; fi;; esac\n"
+            f'exec {shutil.which(name)} "$@"\n'
+        )
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_CONF", os.environ["TEST_SLURM_CONF"])
+    return folder
+
+
+def test_a_rate_limit_or_a_controller_in_standby_only_delays_a_job(wrappers, home):
+    errors = {
+        "sbatch": "Batch job submission failed: Rate limit exceeded, please retry later",
+        "squeue": "error: Controller is in standby mode, try a different controller",
+        "srun": "Unable to create step for job 7: Slurm backup controller in standby mode",
+    }
+    for name, message in errors.items():
+        (wrappers / f"{name}.error").write_text(message)
+    with running_service(home, runner="slurm") as service:
+        job = service.operator.wait(submit(service.operator, "echo once"))
+        assert (job["state"], lines(service.operator, job["id"])) == ("succeeded", ["once"])
+    assert not list(wrappers.glob("*.error"))
+
+
+def test_slurm_is_asked_about_one_account_and_ever_more_rarely(wrappers, tmp_path, monkeypatch):
+    runner, now_s = SlurmRunner(tmp_path, ["--hold"]), 0
+    monkeypatch.setattr(slurm_runner, "time", SimpleNamespace(monotonic=lambda: now_s))
+    spec = JobSpec(name="held", command="true", workers=1)
+    runner.prepare(tmp_path / "1.1.a", LaunchSpec(["true"], "/", {}, []))
+
+    def calls_after(stopping):
+        [status] = asyncio.run(runner.advance([Attempt(tmp_path / "1.1.a", spec, None, stopping)]))
+        return status, (wrappers / "squeue.calls").read_text().splitlines()
+
+    for now_s in range(300):  # noqa: B007 (the clock reads it)
+        status, calls = calls_after(stopping=False)
+    assert "is pending" in status.pending_reason
+    assert len(calls) < 20
+    assert all(f"--user={os.geteuid()} " in call for call in calls)
+    assert len(calls_after(stopping=True)[1]) == len(calls) + 1, "news is not kept waiting"

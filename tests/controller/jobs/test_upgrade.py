@@ -16,10 +16,10 @@ from pathlib import Path
 import pytest
 
 from netfold_controller.controller import Controller
+from netfold_controller.jobs.launching import JobOptions
 from netfold_controller.jobs.runners.local import LocalRunner
 from netfold_controller.jobs.runners.logs import LogReader
 from netfold_controller.jobs.runners.runner import read_outcome
-from netfold_controller.jobs.scheduler import JobOptions
 from netfold_controller.jobs.tenants import hash_token
 from netfold_controller.network import Network, SwitchConfig
 from netfold_controller.store import Store
@@ -77,7 +77,7 @@ def test_the_store_opens_with_its_tenant_jobs_usage_lease_and_policy(controller)
         8,
         64,
     )
-    jobs = scheduler.table.page("vision", None, after=0, limit=10)
+    jobs = [scheduler.find(str(job_id), "vision") for job_id in range(1, 7)]
     assert [(job.spec.name, job.state, job.attempts, job.exit_code) for job in jobs] == [
         ("succeeded", "succeeded", 1, 0),
         ("failed", "failed", 2, 3),

@@ -119,11 +119,9 @@ class Client:
         while True:
             try:
                 return self._connection.request(method, path, body)
-            except RefusedError as error:
-                if error.status in _INPUT_ERROR_STATUSES:
+            except (RefusedError, NoControllerError) as error:
+                if isinstance(error, RefusedError) and error.status in _INPUT_ERROR_STATUSES:
                     raise InputError(error.detail) from None
-                raise
-            except NoControllerError as error:
                 if not error.may_pass or time.monotonic() >= deadline_s:
                     raise
                 time.sleep(_POLL_S)

@@ -116,6 +116,7 @@ def _reject_bool(value: object) -> object:
 _TextOrNumber = WithJsonSchema({"type": ["string", "number"]})
 _Text = Annotated[str, AfterValidator(_text)]
 _Word = Annotated[_Text, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+_FAIL_FAST = Field(fail_fast=True)  # Listing every wrong item would take long.
 _Number = BeforeValidator(_reject_bool)
 _Host = Annotated[str, Field(pattern=r"^\w[\w.-]{0,63}$")]
 
@@ -125,8 +126,10 @@ class JobSpec(FileModel):
 
     version: int = Field(default=1, ge=1, le=1)
     name: Annotated[str, Field(max_length=200), AfterValidator(_name), _TextOrNumber]
-    command: Annotated[_Text | list[_Word], AfterValidator(_command)] = Field(
-        description="A line for /bin/sh, or a program and its arguments. Each worker runs it."
+    command: Annotated[_Text | Annotated[list[_Word], _FAIL_FAST], AfterValidator(_command)] = (
+        Field(
+            description="A line for /bin/sh, or a program and its arguments. Each worker runs it."
+        )
     )
     workers: Annotated[int, Field(ge=1, le=MAX_WORKERS), _Number]
     environment: Annotated[dict[str, _Word], AfterValidator(_environment)] = Field(
@@ -162,7 +165,7 @@ class JobSpec(FileModel):
     compute_s: Annotated[Duration, Field(le=MAX_DURATION_S), _TextOrNumber] | None = Field(
         default=None, alias="compute_time", description="A step's compute time, for a dry run."
     )
-    hosts: Annotated[list[_Host], AfterValidator(_hosts)] = Field(
+    hosts: Annotated[list[_Host], _FAIL_FAST, AfterValidator(_hosts)] = Field(
         default_factory=list, description="Each rank's host. By default the queue chooses."
     )
     launcher: Literal["torchrun", "plain"] = Field(

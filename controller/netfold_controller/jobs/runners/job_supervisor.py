@@ -34,6 +34,7 @@ from netfold_controller.jobs.runners.launch_spec import (
     LaunchNode,
     LaunchSpec,
     claim,
+    insist_on_outcome,
     read_launch_spec,
     report_outcome,
 )
@@ -96,9 +97,12 @@ class JobSupervisor:
             except (OSError, subprocess.SubprocessError) as error:
                 outcome = AttemptOutcome("failed", 1, f"it could not be started: {error}")
             if outcome:
-                report_outcome(self._folder, outcome)
+                with suppress(OSError):  # Other nodes stop when they see it.
+                    report_outcome(self._folder, outcome)
         finally:
             self._terminate_descendants()
+        if outcome:
+            insist_on_outcome(self._folder, outcome)
 
     def _request_stop(self, *_: object) -> None:
         self._stop_requested = True
@@ -308,7 +312,7 @@ def _main(folder: Path) -> None:
         (folder / CLAIMED_FILE).unlink()  # It holds the job's token.
         with reserve_port() as port_socket:
             supervise(folder, spec, range(len(spec.nodes)), port_socket.getsockname()[1])
-        report_outcome(folder, AttemptOutcome("succeeded", 0))
+        insist_on_outcome(folder, AttemptOutcome("succeeded", 0))
 
 
 if __name__ == "__main__":

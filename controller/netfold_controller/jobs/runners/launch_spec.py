@@ -3,6 +3,7 @@
 Every supervisor imports this module as it starts, so it loads no third-party package.
 """
 
+import errno
 import json
 import os
 import time
@@ -16,6 +17,8 @@ from netfold.errors import InputError
 SPEC_FILE = "orders.json"
 CLAIMED_FILE = "claimed.json"
 OUTCOME_FILE = "outcome.json"
+SPARE_FILE = "outcome.spare"
+MAX_OUTCOME_BYTES = 4096
 STOP_FILE = "stop"
 SUPERVISOR_LOG = "warden.log"
 VERSION = 1
@@ -72,6 +75,8 @@ def claim(folder: Path) -> bool:
     descriptor = os.open(folder, os.O_RDONLY)
     os.fsync(descriptor)  # Otherwise a power cut could undo the claim.
     os.close(descriptor)
+    with suppress(OSError):  # The job may fill the disk, so its outcome's room is taken now.
+        (folder / SPARE_FILE).write_bytes(b" " * MAX_OUTCOME_BYTES)
     return True
 
 
@@ -86,9 +91,27 @@ def read_launch_spec(folder: Path) -> LaunchSpec:
 
 
 def report_outcome(folder: Path, outcome: AttemptOutcome) -> None:
-    """Writes the attempt's outcome atomically, unless it has one already."""
+    """Writes the attempt's outcome atomically, unless it has one already. Raises OSError."""
+    if (folder / OUTCOME_FILE).exists():
+        return
     draft = folder / f"outcome.{os.uname().nodename}.{os.getpid()}"
-    draft.write_text(json.dumps(asdict(outcome)))
+    with suppress(FileNotFoundError):
+        (folder / SPARE_FILE).rename(draft)
+    # Opening it to truncate would give its room away.
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
+        file.write(json.dumps(asdict(outcome)))
+        file.truncate()
     with suppress(FileExistsError):
         (folder / OUTCOME_FILE).hardlink_to(draft)
     draft.unlink()
+
+
+def insist_on_outcome(folder: Path, outcome: AttemptOutcome) -> None:
+    """Reports an outcome, and waits for room if even the spare file was not enough."""
+    while True:
+        try:
+            return report_outcome(folder, outcome)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+        time.sleep(1)

@@ -25,6 +25,7 @@ from netfold_controller.jobs.runners.launch_spec import (
 from netfold_controller.jobs.runners.runner import Attempt, AttemptStatus, Runner, read_outcome
 from netfold_controller.network import HostConfig, Network
 from netfold_controller.processes import python_module
+from netfold_controller.turns import in_turns
 
 LOCALHOST = "localhost"
 _MIN_SEATS = 16  # Workers mostly wait, so a small machine can try a large job.
@@ -72,7 +73,7 @@ class LocalRunner(Runner):
         return LaunchNode(name, ranks, str(host.address), str(host.namespace), environment)
 
     async def advance(self, attempts: Sequence[Attempt]) -> list[AttemptStatus]:
-        return [self._advance(attempt) for attempt in attempts]
+        return [self._advance(attempt) async for attempt in in_turns(attempts)]
 
     def _advance(self, attempt: Attempt) -> AttemptStatus:
         folder = attempt.folder

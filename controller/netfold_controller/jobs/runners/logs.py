@@ -4,6 +4,7 @@ A log is a few segment files, each named for the offset at which it starts. At t
 is dropped, since the beginning and the end are the most useful parts.
 """
 
+import itertools
 import os
 import re
 import stat
@@ -14,6 +15,7 @@ from typing import BinaryIO
 
 LAUNCHER = "launcher"
 _SEGMENTS = 4
+_MAX_FILES = 20_000  # Under Slurm the tenant owns the folder, and could fill it.
 _SEGMENT = re.compile(r"(\w+)\.([0-9]{1,18})\.log")
 
 
@@ -82,8 +84,9 @@ class LogReader:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._starts: defaultdict[str, list[int]] = defaultdict(list)
-        with suppress(OSError):
-            for match in filter(None, (_SEGMENT.fullmatch(p.name) for p in folder.iterdir())):
+        with suppress(OSError), os.scandir(folder) as entries:
+            names = (entry.name for entry in itertools.islice(entries, _MAX_FILES))
+            for match in filter(None, map(_SEGMENT.fullmatch, names)):
                 self._starts[match[1]].append(int(match[2]))
 
     def read(

@@ -13,6 +13,7 @@ from netfold.jobs.spec import JobSpec
 from netfold_controller.jobs.placement import HostPool
 from netfold_controller.jobs.queue import StartForecast
 from netfold_controller.jobs.runners.launch_spec import (
+    MAX_OUTCOME_BYTES,
     OUTCOME_FILE,
     SPEC_FILE,
     VERSION,
@@ -93,7 +94,8 @@ class Runner(ABC):
 def read_outcome(folder: Path) -> AttemptOutcome | None:
     """Returns the attempt's outcome, or None if the file is missing or invalid."""
     try:
-        outcome = _OUTCOME_ADAPTER.validate_json(read_own_file(folder, OUTCOME_FILE, 0, 4096))
+        text = read_own_file(folder, OUTCOME_FILE, 0, MAX_OUTCOME_BYTES)
+        outcome = _OUTCOME_ADAPTER.validate_json(text)
     except ValidationError:
         return None
     is_valid = outcome.version <= VERSION and 0 <= outcome.exit_code < 256

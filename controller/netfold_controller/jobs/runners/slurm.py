@@ -14,9 +14,11 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +30,7 @@ from netfold_controller.jobs.runners import slurm_node
 from netfold_controller.jobs.runners.launch_spec import (
     CANCELLED,
     CLAIMED_FILE,
+    OUTCOME_FILE,
     SPEC_FILE,
     TIMED_OUT,
     AttemptOutcome,
@@ -36,14 +39,19 @@ from netfold_controller.jobs.runners.launch_spec import (
 )
 from netfold_controller.jobs.runners.logs import LAUNCHER, read_own_file
 from netfold_controller.jobs.runners.runner import Attempt, AttemptStatus, Runner, read_outcome
+from netfold_controller.jobs.runners.slurm_errors import OUTAGE, QUEUE_IS_FULL
 from netfold_controller.processes import python_module
+from netfold_controller.turns import in_turns
 
 _COMMAND_TIMEOUT_S = 20.0
 _WAITING = {"PENDING", "CONFIGURING"}
 _ENDED = {"COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL"}
 _ENDED |= {"DEADLINE", "OUT_OF_MEMORY"}
-_OUTAGE = re.compile(r"Unable to contact|timed out|temporarily|try again|[Mm]unge|Zero Bytes")
+_MIN_INTERVAL_S, _MAX_INTERVAL_S = 1.0, 30.0
+_SUBMISSIONS_A_ROUND = 8  # of one account, so that its long queue does not hold up the others
 _SLURM_LOG = f"{LAUNCHER}_slurm.0.log"
+_NOT_SUBMITTED = AttemptStatus(pending_reason="it is being handed to Slurm")
+_QUEUE_IS_FULL = AttemptStatus(pending_reason="its account has all the jobs that Slurm allows")
 
 
 class SlurmUnavailableError(NetfoldError):
@@ -56,6 +64,51 @@ class _SlurmJob(NamedTuple):
     start: str
     nodes: str
     reason: str
+
+
+class _Signs(NamedTuple):
+    """What is known of an attempt without asking Slurm."""
+
+    has_started: bool
+    has_ended: bool
+    stopping: bool
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> "_Signs":
+        has_spec, has_outcome = (
+            os.path.lexists(attempt.folder / name) for name in (SPEC_FILE, OUTCOME_FILE)
+        )
+        return cls(not has_spec, has_outcome, attempt.stopping)
+
+
+@dataclass
+class _AccountPoll:
+    """What Slurm last said of one account's attempts, and when to ask again.
+
+    Each call of `squeue` takes a lock in slurmctld. So the interval doubles while nothing happens,
+    and the spool, where attempts leave signs of their start and end, says when to ask sooner.
+    """
+
+    statuses: dict[Path, AttemptStatus] = field(default_factory=dict)
+    signs: dict[Path, _Signs] = field(default_factory=dict)
+    cancelled_ids: set[str] = field(default_factory=set)
+    failure: str = ""
+    asked_s: float = -math.inf
+    interval_s: float = 0
+
+    def begins(self, signs: dict[Path, _Signs]) -> bool:
+        """Takes the newest signs, and returns whether Slurm is to be asked now."""
+        if not signs.items() <= self.signs.items():
+            self.hurry()
+        self.signs = signs
+        if time.monotonic() < self.asked_s + self.interval_s:
+            return False
+        self.asked_s = time.monotonic()
+        self.interval_s = min(_MAX_INTERVAL_S, max(_MIN_INTERVAL_S, 2 * self.interval_s))
+        return True
+
+    def hurry(self) -> None:
+        self.interval_s = 0  # The runner's own interval still applies.
 
 
 class SlurmRunner(Runner):
@@ -74,7 +127,7 @@ class SlurmRunner(Runner):
             if not shutil.which(program):
                 raise InputError(f"--runner slurm: {program} is not on PATH; install slurm-client")
         self._spool, self._options = spool, options
-        self._cancelled_ids: set[str] = set()
+        self._polls: dict[int | None, _AccountPoll] = {}  # by uid
 
     async def forecast(self, spec: JobSpec, account: str | None) -> StartForecast:
         for path in (sys.executable, self._spool) if account else ():
@@ -90,6 +143,10 @@ class SlurmRunner(Runner):
             answer = (await _run(command, account, "#!/bin/sh\n")).stderr
         except SlurmUnavailableError as error:
             return StartForecast(None, (), str(error))
+        except InputError as error:
+            if not QUEUE_IS_FULL.search(str(error)):
+                raise
+            answer = ""
         found = re.search(r"to start at (\d+) .* on nodes (\S+)", answer)
         if not found:
             return StartForecast(None, (), "Slurm gives no estimate")
@@ -113,46 +170,40 @@ class SlurmRunner(Runner):
                 os.chown(path, account.pw_uid, account.pw_gid)
 
     async def advance(self, attempts: Sequence[Attempt]) -> list[AttemptStatus]:
-        # Any user's comment may hold line ends and bars, so the separator is random.
-        separator = f"|{secrets.token_hex(4)}|"
-        columns = separator.join(["%U", "%i", "%T", "%S", "%N", "%r", "%k"])
-        command = ["squeue", "--all", "--states=all", "--noheader", f"--format={columns}"]
-        entries = defaultdict(list)
-        for line in (await _run(command)).stdout.splitlines():
-            if len(fields := line.split(separator)) == len(_SlurmJob._fields) + 2:
-                entries[fields[0], fields[-1]].append(_SlurmJob(*fields[1:-1]))
-        self._cancelled_ids &= {entry.id for same in entries.values() for entry in same}
-        statuses = []
-        for attempt in attempts:
-            owner = ""
-            with suppress(FileNotFoundError):
-                owner = str(attempt.folder.stat().st_uid)
-            statuses.append(await self._advance(attempt, entries[owner, _comment(attempt)]))
-        return statuses
+        signs: defaultdict[int | None, dict[Path, _Signs]] = defaultdict(dict)
+        async for attempt in in_turns(attempts):
+            signs[_owner(attempt.folder)][attempt.folder] = _Signs.of(attempt)
+        self._polls = {owner: self._polls.get(owner) or _AccountPoll() for owner in signs}
+        statuses: dict[Path, AttemptStatus] = {}
+        for owner, poll in self._polls.items():
+            if poll.begins(signs[owner]):
+                try:
+                    await self._refresh(
+                        poll, owner, [a for a in attempts if a.folder in poll.signs]
+                    )
+                except NetfoldError as error:
+                    poll.failure = str(error)
+            if poll.failure:
+                raise SlurmUnavailableError(poll.failure)
+            statuses |= poll.statuses
+        return [statuses.get(attempt.folder, _NOT_SUBMITTED) for attempt in attempts]
 
-    async def _advance(self, attempt: Attempt, entries: list[_SlurmJob]) -> AttemptStatus:
-        folder = attempt.folder
-        if live := [entry for entry in entries if entry.state not in _ENDED]:
-            if attempt.stopping and (ids := {entry.id for entry in live} - self._cancelled_ids):
-                await _run(["scancel", *ids])
-                self._cancelled_ids |= ids
-            entry = min(live, key=lambda entry: entry.state in _WAITING)
-            if entry.state in _WAITING:
-                return AttemptStatus(
-                    pending_reason=f"Slurm's job {entry.id} is pending ({entry.reason})"
-                )
-            return _status(attempt, entry, None)
-        if not entries and os.path.lexists(folder / SPEC_FILE):
-            if attempt.stopping:
-                return AttemptStatus(AttemptOutcome("cancelled", CANCELLED))
-            return await self._submit(attempt)
-        with suppress(OSError):
-            (folder / CLAIMED_FILE).unlink()
-        entry = entries[0] if entries else _SlurmJob("", "forgotten", "", "", "")
-        outcome = read_outcome(folder)
-        if not outcome or entry.state in ("TIMEOUT", "PREEMPTED", "NODE_FAIL"):
-            outcome = _outcome_from_slurm(folder, entry.state)
-        return _status(attempt, entry, outcome)
+    async def _refresh(self, poll: _AccountPoll, owner: int | None, own: list[Attempt]) -> None:
+        entries = await _jobs_by_comment(owner) if owner is not None else {}
+        poll.failure, submissions = "", 0
+        poll.statuses = {folder: s for folder, s in poll.statuses.items() if folder in poll.signs}
+        poll.cancelled_ids &= {entry.id for same in entries.values() for entry in same}
+        async for attempt in in_turns(own):
+            known = entries.get(_comment(attempt), [])
+            if known or attempt.stopping or not os.path.lexists(attempt.folder / SPEC_FILE):
+                poll.statuses[attempt.folder] = await _follow(attempt, known, poll.cancelled_ids)
+            elif submissions < _SUBMISSIONS_A_ROUND:
+                submissions += 1
+                poll.statuses[attempt.folder] = await self._submit(attempt)
+                if poll.statuses[attempt.folder] is _QUEUE_IS_FULL:
+                    submissions = _SUBMISSIONS_A_ROUND
+                else:
+                    poll.hurry()
 
     async def _submit(self, attempt: Attempt) -> AttemptStatus:
         """The script holds no text of the tenant's, which is all in the spec and the arguments."""
@@ -162,6 +213,8 @@ class SlurmRunner(Runner):
         try:
             await _run([*self._sbatch(attempt.spec), *where], attempt.account, script)
         except InputError as error:
+            if QUEUE_IS_FULL.search(str(error)):
+                return _QUEUE_IS_FULL
             return AttemptStatus(AttemptOutcome("failed", 1, str(error)))
         return AttemptStatus(pending_reason="it is in Slurm's queue")
 
@@ -175,6 +228,49 @@ class SlurmRunner(Runner):
         if spec.hosts:
             command += ["--distribution=arbitrary", f"--nodelist={','.join(spec.hosts)}"]
         return command
+
+
+def _owner(folder: Path) -> int | None:
+    """Returns the uid that owns an attempt's folder, and so its job in Slurm."""
+    try:
+        return folder.stat().st_uid
+    except FileNotFoundError:
+        return None
+
+
+async def _jobs_by_comment(uid: int) -> dict[str, list[_SlurmJob]]:
+    """Only with a single user does slurmctld itself leave out the rest of the cluster's jobs."""
+    # A comment may hold line ends and bars, so the separator is random.
+    separator = f"|{secrets.token_hex(4)}|"
+    columns = separator.join(["%i", "%T", "%S", "%N", "%r", "%k"])
+    options = ["--all", f"--user={uid}", "--states=all", "--noheader", f"--format={columns}"]
+    entries = defaultdict(list)
+    async for line in in_turns((await _run(["squeue", *options])).stdout.splitlines()):
+        if len(fields := line.split(separator)) == len(_SlurmJob._fields) + 1:
+            entries[fields[-1]].append(_SlurmJob(*fields[:-1]))
+    return entries
+
+
+async def _follow(attempt: Attempt, entries: list[_SlurmJob], cancelled: set[str]) -> AttemptStatus:
+    """Returns the status of an attempt that needs no `sbatch`, and cancels it if it is stopping."""
+    folder = attempt.folder
+    if live := [entry for entry in entries if entry.state not in _ENDED]:
+        if attempt.stopping and (ids := {entry.id for entry in live} - cancelled):
+            await _run(["scancel", *ids])
+            cancelled |= ids
+        entry = min(live, key=lambda entry: entry.state in _WAITING)
+        if entry.state in _WAITING:
+            return AttemptStatus(None, f"Slurm's job {entry.id} is pending ({entry.reason})")
+        return _status(attempt, entry, None)
+    if not entries and os.path.lexists(folder / SPEC_FILE):
+        return AttemptStatus(AttemptOutcome("cancelled", CANCELLED))
+    with suppress(OSError):
+        (folder / CLAIMED_FILE).unlink()
+    entry = entries[0] if entries else _SlurmJob("", "forgotten", "", "", "")
+    outcome = read_outcome(folder)
+    if not outcome or entry.state in ("TIMEOUT", "PREEMPTED", "NODE_FAIL"):
+        outcome = _outcome_from_slurm(folder, entry.state)
+    return _status(attempt, entry, outcome)
 
 
 def _comment(attempt: Attempt) -> str:
@@ -232,7 +328,7 @@ async def _run(
         raise SlurmUnavailableError(f"Slurm does not answer {program}: {cause}") from None
     if done.returncode:
         message = " ".join(done.stderr.split())[-300:]
-        if _OUTAGE.search(message):
+        if OUTAGE.search(message):
             raise SlurmUnavailableError(f"Slurm does not answer: {message}")
         raise InputError(f"Slurm refuses it: {message}")
     return done

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Self
 from netfold.collective.wire import CELL_BYTES, MAX_CELLS
 
 MAX_JOB_CHARACTERS = 200
+MAX_MEMBERS = 4096
 _COUNT = {"ge": 0, "lt": 2**63}
 _MEASURE = {"ge": 0, "le": 1e18}
 
@@ -76,7 +77,9 @@ class Registration(_Message):
     """What is fixed for the life of a group."""
 
     job: str = field(metadata={"min_length": 1, "max_length": MAX_JOB_CHARACTERS})
-    members: tuple[RankAddress, ...] = field(metadata={"min_length": 2, "max_length": 4096})
+    members: tuple[RankAddress, ...] = field(
+        metadata={"min_length": 2, "max_length": MAX_MEMBERS, "fail_fast": True}
+    )
     block_bytes: int = field(
         metadata={"gt": 0, "le": CELL_BYTES * MAX_CELLS, "multiple_of": CELL_BYTES}
     )
