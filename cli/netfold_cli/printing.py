@@ -27,7 +27,7 @@ def print_with_reasons(columns: Sequence[str], rows: Iterable[Sequence[object]])
 
     Long cells are shortened, and then columns whose names end with `?` are left out, from the
     right. The sentence wraps beside the rest, or else below it. Output to a pipe is left whole. A
-    column whose name starts with `>` is aligned to the right. This does not load rich, which is slow.
+    column whose name starts with `>` is aligned to the right. It avoids rich, which is slow.
     """
     lines = [[name.strip(">?") for name in columns], *([*map(printable, row)] for row in rows)]
     widths = {n: max(len(line[n]) for line in lines) for n in range(len(columns) - 1)}

@@ -250,7 +250,7 @@ class Controller:
                 self.ready.set()
             if change.inserts:
                 self._publish()
-            await _wait(self._needs_writes[name], None)
+            await _wait(self._needs_writes[name], 0 if change.is_partial else None)
 
     def _publish(self) -> None:
         for event, (group_id, known) in self._waiting.items():

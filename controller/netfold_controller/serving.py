@@ -1,6 +1,7 @@
 """Runs a controller: opens its store and its sockets, and serves its HTTP API."""
 
 import asyncio
+import gc
 import logging
 import re
 import socket
@@ -36,6 +37,7 @@ from netfold_controller.tls import check_tls_files
 _SERVER_SETTINGS: dict[str, Any] = {
     "lifespan": "off",
     "ws": "none",
+    "proxy_headers": False,
     "http": "h11",
     "h11_max_incomplete_event_size": 2**16,  # The cursor into 4,096 ranks' logs is in the URL.
     "timeout_graceful_shutdown": 3,
@@ -167,6 +169,7 @@ async def _run(
         listener: uvicorn.Server(uvicorn.Config(app, **_SERVER_SETTINGS, **tls))
         for listener, tls in listeners.items()
     }
+    gc.freeze()  # A full collection would otherwise pause for all that has been imported.
     jobs = controller.scheduler.options
     _write_if_changed(certificate_file(), jobs.certificate)
     async with controller.running():

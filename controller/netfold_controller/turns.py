@@ -19,7 +19,7 @@ _current_lane: ContextVar["Lane | None"] = ContextVar("lane", default=None)
 
 
 class LaneLimits(NamedTuple):
-    """The most that a lane passes. Each request counts against all three, and their costs add."""
+    """The most that a lane passes. A request counts against each of the three."""
 
     requests_a_second: float
     time_share: float  # of the event loop
@@ -32,16 +32,16 @@ class Lane:
     def __init__(self, limits: LaneLimits) -> None:
         self.limits = limits
         self.queue = asyncio.Lock()
-        self._paid_until_s = 0.0
+        self._paid_until_s = [0.0] * len(limits)
 
     def charge(self, requests: int = 0, busy_s: float = 0, size_bytes: int = 0) -> None:
-        rate, share, bytes_a_second = self.limits
-        cost_s = requests / rate + busy_s / share + size_bytes / bytes_a_second
-        self._paid_until_s = max(self._paid_until_s, time.monotonic() - busy_s) + cost_s
+        began_s = time.monotonic() - busy_s
+        uses = zip(self._paid_until_s, (requests, busy_s, size_bytes), self.limits, strict=True)
+        self._paid_until_s = [max(paid_s, began_s) + used / limit for paid_s, used, limit in uses]
 
     async def pay_off(self) -> None:
         """Waits until the lane is within its limits. The caller holds `queue`."""
-        while (debt_s := self._paid_until_s - time.monotonic() - _CREDIT_S) > 0:
+        while (debt_s := max(self._paid_until_s) - time.monotonic() - _CREDIT_S) > 0:
             await asyncio.sleep(debt_s)
 
     @types.coroutine

@@ -5,18 +5,21 @@ import signal
 import subprocess
 import sys
 from contextlib import closing, suppress
+from functools import partial
 from unittest.mock import patch
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
 from netfold.jobs import Client
+from netfold_cli.jobs import ps
+from netfold_cli.status import status
 from netfold_controller.jobs.records import JobTable
 from netfold_controller.processes import spawn, stop
 from netfold_controller.store import Store
 from tests.harness.commands import netfold_command, run_netfold
 from tests.harness.in_process import call_netfold, output
-from tests.harness.jobs import first_line, submit
+from tests.harness.jobs import BEAT, first_line, submit
 
 
 @pytest.fixture(scope="module")
@@ -149,3 +152,24 @@ def test_help_and_ps_load_nothing_heavy(client):
         loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
         assert "typer" in loaded
         assert not loaded & {"numpy", "yaml", "torch", "grpc", "fastapi"}
+
+
+@pytest.mark.parametrize("command", ["ps", "status"])
+@pytest.mark.parametrize("width", [50, 80, 120])
+def test_a_long_name_and_a_narrow_terminal_hide_no_reason(
+    client, command, width, monkeypatch, capsys
+):
+    name, beat = "n" * 200, BEAT | {"needs": {"max_slots": 0}}
+    job_id = submit(client, "echo $NETFOLD_TOKEN; sleep 999", name=name)
+    with Client(token=first_line(client, job_id)) as job:
+        job.request("PUT", "/v1/groups/g", beat)
+    monkeypatch.setenv("COLUMNS", str(width))
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    {"ps": partial(ps, state="running"), "status": status}[command]()
+    table = [line for line in capsys.readouterr().out.splitlines() if "(pid" not in line]
+    piped = output(command)
+    client.cancel(job_id)
+    client.wait(job_id)
+    assert max(map(len, table)) <= width
+    assert "it allows 0 slots, and a lease needs 2" in " ".join(" ".join(table).split())
+    assert name in piped

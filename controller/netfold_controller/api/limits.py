@@ -3,7 +3,7 @@
 import asyncio
 import math
 
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, Response
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -15,8 +15,8 @@ from netfold_controller.turns import Lane, LaneLimits
 MAX_REQUEST_BYTES = 2**20
 # A group sends a heartbeat a second. They have a lane of their own, so that a tenant's scripts do
 # not cost its jobs their leases.
-HEARTBEATS = LaneLimits(requests_a_second=2000, time_share=0.5, bytes_a_second=32 * 2**20)
-OTHER_REQUESTS = LaneLimits(requests_a_second=500, time_share=0.25, bytes_a_second=32 * 2**20)
+HEARTBEATS = LaneLimits(requests_a_second=1000, time_share=0.5, bytes_a_second=32 * 2**20)
+OTHER_REQUESTS = LaneLimits(requests_a_second=250, time_share=0.25, bytes_a_second=32 * 2**20)
 WITHOUT_A_TOKEN = LaneLimits(requests_a_second=200, time_share=0.1, bytes_a_second=8 * 2**20)
 MAX_WAIT_S = 4.0  # A worker gives up on a heartbeat after five.
 _BODY_TIMEOUT_S = 10.0
@@ -37,9 +37,11 @@ class LimitsMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         owner = caller.tenant if (caller := scope["caller"]) else STRANGERS
-        with self._connections.serving(scope["state"]["connection"], owner):
+        with self._connections.serving(connection := scope["state"]["connection"], owner):
             if owner == OPERATOR:
                 await (_refusal_of_size(scope) or self._app)(scope, receive, send)
+            elif connection.is_closed:
+                await Response(status_code=429)(scope, receive, send)
             else:
                 await self._serve_in_turn(self._lane(owner, scope["path"]), scope, receive, send)
 
@@ -61,6 +63,8 @@ class LimitsMiddleware:
         app, body = _refusal_of_size(scope), b""
         try:
             async with asyncio.timeout(MAX_WAIT_S) as timeout, lane.queue:
+                if scope["state"]["connection"].is_closed:
+                    raise ClientDisconnect
                 await lane.pay_off()
                 lane.charge(requests=1, size_bytes=min(_length(scope), _MAX_DISCARDED_BYTES))
                 # The body is read within the turn, so that the work follows with no wait between.

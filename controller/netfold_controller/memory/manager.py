@@ -262,7 +262,7 @@ class MemoryManager:
                     group.refuse(refusal)
                     continue
             if all(size <= slots[name] for name in switches):
-                claims[group.id] = Claim(size, switches)
+                claims[group.id] = Claim(size, switches, group.owner.tenant)
                 table.add(group)
                 if quota is not None:
                     quotas[group.owner.tenant] = quota - size

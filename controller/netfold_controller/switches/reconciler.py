@@ -1,5 +1,6 @@
 """Reconciles one switch's entries with the leases that the memory manager wants on it."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from netfold_controller.switches.entries import SwitchEntry, TableEntry
 from netfold_controller.switches.targets import Limits
 
 _TABLES = (forwarder.OWN_ADDRESSES, forwarder.HOSTS, leases.TABLE, parents.TABLE, results.TABLE)
+# Of each tenant, so that one with hundreds of new leases does not keep another's waiting.
+_NEW_LEASES_A_ROUND = 16
 
 
 def tables_of(limits: Limits) -> tuple[str, ...]:
@@ -28,6 +31,7 @@ class PendingWrites(NamedTuple):
     deletes: list[SwitchEntry]
     inserts: list[SwitchEntry]
     leases: list[Lease]  # what the switch holds after these writes
+    is_partial: bool  # whether more new leases wait for the next round
 
 
 def lease_entries(
@@ -70,9 +74,19 @@ class Reconciler:
             self._entries[lease.id] = {*lease_entries(lease, region, self._manager.limits, grows)}
         return self._entries[lease.id]
 
+    def _this_round(self, wanted: list[Lease]) -> Iterator[Lease]:
+        new = Counter[str]()
+        for lease in wanted:
+            group = self._manager.groups.get(lease.group)
+            tenant, is_new = group.owner.tenant if group else "", lease.id not in self._entries
+            new[tenant] += is_new
+            if not is_new or new[tenant] <= _NEW_LEASES_A_ROUND:
+                yield lease
+
     def next_change(self) -> PendingWrites:
         """Returns the difference between what the switch holds and what it should hold."""
-        wanted = self._manager.wanted_on(self._switch)
+        all_wanted = self._manager.wanted_on(self._switch)
+        wanted = list(self._this_round(all_wanted))
         self._entries = {lease.id: self._entries_of(lease) for lease in wanted}
         entries = self._forwarding.union(*self._entries.values())
         # An owner gains and loses its entry as borrowers come and go, with no change of lease.
@@ -85,7 +99,7 @@ class Reconciler:
         inserts = sorted(
             entries - self._installed, key=lambda entry: (_is_admission(entry), repr(entry))
         )
-        return PendingWrites(deletes, inserts, wanted)
+        return PendingWrites(deletes, inserts, wanted, len(wanted) < len(all_wanted))
 
     def confirm(self, change: PendingWrites) -> None:
         """Records that the switch has acknowledged every write of the change."""

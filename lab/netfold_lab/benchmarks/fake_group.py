@@ -9,9 +9,16 @@ from netfold.timing import SLOT_BYTES
 class FakeGroup:
     """Registers with the controller as rank 0 of a real group does, and never sends a tensor."""
 
-    def __init__(self, client: ControllerClient, name: str, ranks: int, job: str = "") -> None:
+    def __init__(
+        self,
+        client: ControllerClient,
+        name: str,
+        ranks: int,
+        job: str = "",
+        max_slots: int | None = None,
+    ) -> None:
         self._client, self._name, self._ranks = client, name, ranks
-        self._job = job or name
+        self._job, self._max_slots = job or name, max_slots
         self._reply: dict[str, Any] = {"news": "", "lease": None}
 
     @property
@@ -28,6 +35,7 @@ class FakeGroup:
             "job": self._job,
             "members": [{"host": "127.0.0.1", "port": 9}] * self._ranks,
             "block_bytes": SLOT_BYTES,
+            "needs": {"max_slots": self._max_slots},
             "news": self._reply["news"],
             "holding": self.lease_id,
             "wait_s": wait_s,

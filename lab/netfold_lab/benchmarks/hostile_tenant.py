@@ -107,7 +107,8 @@ ATTACKS: dict[str, _Clients] = {
 }
 ATTACKS["all of those at once"] = {
     kind: count // 2 for clients in ATTACKS.values() for kind, count in clients.items()
-}
+} | {_invalid_bodies: 128}  # Together they keep within the limit on a tenant's connections.
+ATTACKS["twice the connections that it may have"] = {_invalid_bodies: 640, _reports: 640}
 
 
 async def _client(

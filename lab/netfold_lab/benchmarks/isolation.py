@@ -21,6 +21,7 @@ from netfold_lab.benchmarks.fake_group import FakeGroup
 from netfold_lab.benchmarks.peak_memory import peak_resident_bytes
 
 _BETWEEN_HEARTBEATS_S = 0.02
+_HONEST_SLOTS = 400  # These are within its share, so no policy may take any.
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def bench_isolation(attack: str, duration_s: float) -> IsolationResult:
         )
         controller_pid, port = cluster.pids[CONTROLLER], urlsplit(cluster.url).port
         with closing(ControllerClient(cluster.url, honest)) as client:
-            group = FakeGroup(client, "honest", ranks=4)
+            group = FakeGroup(client, "honest", ranks=4, max_slots=_HONEST_SLOTS)
             while not group.has_lease:
                 group.send_heartbeat(wait_s=1)
             command = python_module(hostile_tenant.__name__, attack, port, duration_s)

@@ -237,3 +237,16 @@ def test_a_tree_has_a_switch_wherever_flows_meet():
 def test_a_group_that_no_switch_can_hold_is_told_the_limit():
     assert "at most 64 members, not 65" in choose_tree(beat_from([1] * 65), NETWORK, LIMITS).refusal
     assert "no host '' at 0.0.0.77" in choose_tree(beat_from([1, 77]), NETWORK, LIMITS).refusal
+
+
+def test_a_tenant_that_needs_room_moves_its_own_leases_before_a_smaller_one_of_anothers():
+    current = {"theirs": Allocation(10, {"s": 0}), "own": Allocation(30, {"s": 30})}
+    claims = {"theirs": Claim(10, ["s"], "b"), "own": Claim(30, ["s"], "a")}
+    moved = assign_regions({"s": 100}, claims | {"new": Claim(60, ["s"], "a")}, current)
+    assert moved.keys() == {"own", "new"}
+
+
+def test_a_lease_that_must_move_for_another_tenant_goes_to_the_end_of_the_memory():
+    claims = {"theirs": Claim(10, ["s"], "b"), "new": Claim(90, ["s"], "a")}
+    moved = assign_regions({"s": 100}, claims, {"theirs": Allocation(10, {"s": 40})})
+    assert moved["theirs"].bases == {"s": 0}
