@@ -1,5 +1,6 @@
 """Each job's rate and slots over time, and its events, for its page on the dashboard."""
 
+import bisect
 from collections import defaultdict, deque
 from collections.abc import Container
 from dataclasses import dataclass, field
@@ -29,6 +30,9 @@ class JobTimeline:
     def add_sample(self, at: float, traffic: Traffic) -> None:
         if len(self.samples) == _MAX_SAMPLES:
             del self.samples[1 : _MAX_SAMPLES // 2 : 2]
+        if traffic.stalled_s:  # A stall is recognized only some time after it began.
+            began = bisect.bisect(self.samples, at - traffic.stalled_s, key=lambda s: s.at)
+            self.samples[began:] = (sample._replace(rate_bps=0) for sample in self.samples[began:])
         rate_bps = traffic.rate_bps or 0
         self.samples.append(TrafficSample(at, rate_bps, traffic.slots, traffic.borrowed_slots))
 

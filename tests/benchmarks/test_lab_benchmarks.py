@@ -125,3 +125,9 @@ def test_a_mix_is_run_and_simulated_under_each_policy():
     assert all(
         r["accuracy"]["real_s"].keys() == r["accuracy"]["simulated_s"].keys() for r in results
     )
+
+
+def test_every_kind_of_hostile_request_is_answered_beside_an_honest_tenant():
+    [result] = bench("isolation", "--attack", "all of those", "--duration", "4s")["attacks"]
+    assert (result["without_lease"], "500" in result["hostile_answers"]) == (0, False)
+    assert result["hostile_answers"]["422"] > 0 < result["hostile_answers"]["401"]

@@ -86,6 +86,7 @@ RUNS = {
     "bench scale": Run("--groups 2 --duration 1s", "heartbeats"),
     "bench recovery": Run("--reallocations 1", "changed no bit"),
     "bench jobs": Run("--stored 10 --repeats 1", "submit"),
+    "bench isolation": Run("--duration 0.1s --attack nothing", "nothing .* 0 of"),
     "bench crash": Run("--submissions 5", "succeeded +5"),
     "bench policies": Run("--groups 10 --repeats 1", "deadline"),
     "bench simulator-speed": Run("--jobs 10", "processor time"),
@@ -148,7 +149,7 @@ def test_a_job_is_cancelled(running):
 def test_the_dashboards_link_leads_to_its_files(running):
     address = running.output("netfold dashboard").partition("#")[0]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    for name in "", "dashboard.js", "dashboard.css":
+    for name in "", "dashboard.js", "job_page.js", "dashboard.css":
         with direct.open(address + name) as reply:
             assert reply.read()
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from netfold.errors import InputError
 from netfold.units import format_duration, format_size, parse_duration_s
 from netfold_cli.printing import JsonFlag, print_json, print_table
 
@@ -54,17 +55,21 @@ def crash(
 
 def isolation(
     duration: Annotated[str, typer.Option(help="Of each attack.")] = "20s",
+    attack: Annotated[str, typer.Option(help="Only those whose names hold this.")] = "",
     as_json: JsonFlag = False,
 ) -> None:
     """Time one tenant's heartbeats, while another sends the worst that the limits allow."""
     from dataclasses import asdict
 
+    from netfold.files import suggestion
     from netfold_controller.processes import exit_on_signals
     from netfold_lab.benchmarks.hostile_tenant import ATTACKS
     from netfold_lab.benchmarks.isolation import bench_isolation
 
     exit_on_signals()
-    results = [bench_isolation(attack, parse_duration_s(duration)) for attack in ATTACKS]
+    if not (names := [name for name in ATTACKS if attack in name]):
+        raise InputError(f"--attack: {suggestion(attack, ATTACKS)}")
+    results = [bench_isolation(name, parse_duration_s(duration)) for name in names]
     if as_json:
         print_json({"attacks": [*map(asdict, results)]})
         return

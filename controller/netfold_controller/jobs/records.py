@@ -183,7 +183,7 @@ class JobTable:
         ids: list[str] = []
         for state in [wanted.state] if wanted.state else sections:
             section = wanted._replace(state=state)
-            order = "id" if state in ("running", "waiting") else "ended_at DESC"
+            order = "id" if state in ("running", "waiting") else "ended_at DESC, id DESC"
             ids += self._ids(
                 section, f"ORDER BY {order} LIMIT ? OFFSET ?", limit - len(ids), offset
             )
