@@ -168,6 +168,35 @@ def placement(
     _print_latencies(ablations, list(results[0].ablations))
 
 
+def equal_time(
+    data: DataOption = None,
+    graph: GraphsOption = None,
+    seeds: Annotated[int, typer.Option(min=1)] = 3,
+    evaluations: EvaluationsOption = 2000,
+    as_json: JsonFlag = False,
+) -> None:
+    """Compare learned placement with annealing at equal processor time."""
+    from netfold_lab.benchmarks.mapper.equal_time import bench_equal_time
+
+    results = bench_equal_time(_require_data(data), graph or [], seeds, evaluations)
+    if as_json:
+        rows = [
+            asdict(result) | {"searches": {k: v._asdict() for k, v in result.searches.items()}}
+            for result in results
+        ]
+        print_json({"results": rows})
+        return
+    print("Simulated latency in milliseconds, and the processor time of the search\n")
+    print_table(
+        ["graph", "carried from", *(f">{name}" for name in results[0].searches)],
+        (
+            [result.graph, result.carried_from]
+            + [f"{s.latency_ms:.1f} in {s.processor_s:.2f} s" for s in result.searches.values()]
+            for result in results
+        ),
+    )
+
+
 def large_graph(
     data: DataOption = None, evaluations: EvaluationsOption = 2000, as_json: JsonFlag = False
 ) -> None:
@@ -221,4 +250,4 @@ def _print_savings(by_graph: dict[str, dict[str, "LatencyOverSeeds"]]) -> None:
     )
 
 
-COMMANDS = [partitions, topologies, real_models, shaped_links, placement, large_graph]
+COMMANDS = [partitions, topologies, real_models, shaped_links, placement, equal_time, large_graph]
