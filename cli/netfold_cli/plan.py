@@ -18,6 +18,7 @@ GraphArgument = Annotated[
 TopologyOption = Annotated[
     str | None, typer.Option(help="A file or a shape. By default, the graph's own devices if any.")
 ]
+_Schedule = Literal["1f1b", "gpipe", "interleaved", "zero-bubble", "zero-bubble-v"]
 SvgOption = Annotated[Path | None, typer.Option(help="Draw the result into this file.")]
 
 
@@ -32,8 +33,25 @@ def plan(
         int | None, typer.Option(help="Fix the micro-batches of each replica in a step.")
     ] = None,
     batch: Annotated[int | None, typer.Option(help="Samples a step, over all replicas.")] = None,
-    schedule: Annotated[
-        Literal["1f1b", "gpipe"] | None, typer.Option(help="Fix the schedule.")
+    schedule: Annotated[_Schedule | None, typer.Option(help="Fix the schedule.")] = None,
+    chunks: Annotated[
+        int | None, typer.Option(help="Fix the model's chunks on each stage.")
+    ] = None,
+    micro_batch_size: Annotated[
+        int | None, typer.Option(help="Fix it, to one of the sizes that were profiled.")
+    ] = None,
+    sharding: Annotated[
+        Literal["none", "optimizer", "full"] | None,
+        typer.Option(help="Fix what a stage's replicas divide among them. full is plain FSDP."),
+    ] = None,
+    recompute: Annotated[
+        bool | None, typer.Option(help="Every layer, or none. By default, as few as fit.")
+    ] = None,
+    master_weights: Annotated[
+        bool, typer.Option(help="Let the optimizer keep half-precision weights in float32.")
+    ] = True,
+    measured: Annotated[
+        Path | None, typer.Option(metavar="TIMES", help="Correct the graph by a run's times.")
     ] = None,
     optimizer_states: Annotated[int, typer.Option(help="2 for Adam, 0 for plain SGD.")] = 2,
     slots: Annotated[int, typer.Option(help="Slots of a switch whose topology states none.")] = 0,
@@ -43,7 +61,13 @@ def plan(
 ) -> None:
     """Cut a graph into pipeline stages and give them devices."""
     from netfold.files import require_folders, write_file
-    from netfold.mapper import PlanOptions, load_graph, plan_pipeline
+    from netfold.mapper import (
+        PlanOptions,
+        load_graph,
+        load_times,
+        plan_pipeline,
+        with_measured_times,
+    )
     from netfold.topology import load_topology
 
     options = PlanOptions(
@@ -56,10 +80,18 @@ def plan(
         slots=slots,
         copy_ties=copy_ties,
         budget_s=parse_duration_s(budget),
+        micro_batch_size=micro_batch_size,
+        chunks=chunks,
+        sharding=sharding,
+        recompute=recompute,
+        master_weights=master_weights,
     )
     require_folders(output, svg)
     cluster = None if topology is None else load_topology(topology)
-    planned = plan_pipeline(load_graph(graph), cluster, options)
+    model = load_graph(graph)
+    if measured:
+        model = with_measured_times(model, load_times(measured))
+    planned = plan_pipeline(model, cluster, options)
     if output:
         planned.plan.save(output)
     if svg:
@@ -99,15 +131,26 @@ def _print_on_own_devices(plan: "Plan") -> None:
 def _print_pipeline(plan: "Plan") -> None:
     print(
         f"{printable(plan.graph)}: {len(plan.stages)} stages x {plan.replicas} replicas, "
-        f"{plan.micro_batches} micro-batches of {plan.micro_batch_size}, {plan.schedule}\n"
+        f"{plan.micro_batches} micro-batches of {plan.micro_batch_size}, {_how(plan)}\n"
     )
-    columns = [">stage", ">nodes", ">load", ">send", ">all-reduce", ">memory", ">slots", ">wanted"]
+    columns = [
+        ">stage",
+        ">nodes",
+        ">recomputed",
+        ">load",
+        ">send",
+        ">all-reduce",
+        ">memory",
+        ">slots",
+        ">wanted",
+    ]
     print_table(
         [*columns, "devices"],
         (
             (
                 index,
                 len(stage.nodes),
+                len(stage.recomputed),
                 *map(format_duration, (stage.load / 1e3, stage.transfer_s, stage.allreduce_s)),
                 format_size(stage.memory_bytes),
                 stage.slots,
@@ -124,7 +167,7 @@ def _print_pipeline(plan: "Plan") -> None:
             name,
             stages,
             choice.replicas,
-            choice.micro_batches,
+            f"{choice.micro_batches} of {choice.micro_batch_size}",
             format_duration(choice.step_time_s or 0),
             f"{choice.samples_a_second or 0:,.1f}",
         )
@@ -140,7 +183,17 @@ def _print_pipeline(plan: "Plan") -> None:
         f"{format_duration(plan.step_time_lower_bound_s or 0)}."
     )
     for note in plan.notes:
-        print(note)
+        print(printable(note))
+
+
+def _how(plan: "Plan") -> str:
+    words = [
+        plan.schedule,
+        plan.chunks > 1 and f"{plan.chunks} chunks a stage",
+        {"optimizer": "sharded optimizer", "full": "fully sharded"}.get(plan.sharding),
+        plan.master_weights and f"{plan.dtype} with float32 master weights",
+    ]
+    return ", ".join(word for word in words if word)
 
 
 def _print_unfit_baselines(plan: "Plan") -> None:

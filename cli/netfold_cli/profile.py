@@ -24,6 +24,13 @@ def profile(
     ] = None,
     batch: Annotated[int | None, typer.Option(min=1, help="Samples in a micro-batch.")] = None,
     length: Annotated[int | None, typer.Option(min=1, help="Tokens, or pixels a side.")] = None,
+    dtype: Annotated[
+        str | None,
+        typer.Option(metavar="TYPE", help="As bfloat16. By default the model's, or its config's."),
+    ] = None,
+    sizes: Annotated[
+        int, typer.Option(min=1, max=8, help="Sizes of micro-batch, each twice the last.")
+    ] = 2,
     evaluate: Annotated[bool, typer.Option("--eval", help="Capture it in eval mode.")] = False,
     device: Annotated[str | None, typer.Option(help="Measure this accelerator too.")] = None,
     tflops: Annotated[
@@ -45,8 +52,9 @@ def profile(
         raise InputError("--device measures an accelerator and --tflops estimates one; give one")
     require_folders(output)
     accelerator = device or _roofline(tflops, memory_rate)
-    module, inputs = load_model(model, batch, length, with_weights=not estimate)
-    graph = profile_model(module.eval() if evaluate else module, inputs, model, accelerator)
+    module, inputs = load_model(model, batch, length, not estimate, dtype)
+    module = module.eval() if evaluate else module
+    graph = profile_model(module, inputs, model, accelerator, dtype=dtype, sizes=sizes)
     output = output or Path(re.split(r"[/:]", model.rstrip("/"))[-1] + ".graph.json")
     save_graph(graph, output)
     _report(graph, output, as_json)
@@ -76,9 +84,18 @@ def _report(graph: "Graph", output: Path, as_json: bool) -> None:
     rows.sort(key=lambda row: -row[2] - row[3])
     forward_s, backward_s = sum(row[2] for row in rows), sum(row[3] for row in rows)
     parameter_bytes = graph.parameter_bytes(graph.operators)
+    saved_bytes = sum(operator.saved_bytes for operator in graph.operators)
+    flops = sum(operator.flops for operator in graph.operators)
+    batches = [each.micro_batch_size for each in (graph, *graph.larger)]
     if as_json:
-        summary = {"file": str(output), "name": graph.name, "timing": graph.timing}
+        summary: dict[str, object] = {
+            "file": str(output),
+            "name": graph.name,
+            "timing": graph.timing,
+        }
         sizes = {"nodes": len(graph.operators), "parameter_bytes": parameter_bytes}
+        summary |= {"dtype": graph.dtype, "micro_batch_sizes": batches, "notes": graph.notes}
+        sizes |= {"saved_bytes": saved_bytes, "flops": flops}
         print_json(summary | sizes | {"forward_s": forward_s, "backward_s": backward_s})
         return
     rows[8:] = [("all", len(graph.operators), forward_s, backward_s)]
@@ -86,5 +103,11 @@ def _report(graph: "Graph", output: Path, as_json: bool) -> None:
         ["operator", ">count", ">forward", ">backward"],
         ((kind, count, *map(format_duration, times)) for kind, count, *times in rows),
     )
-    print(f"\n{format_size(parameter_bytes)} of parameters. {graph.timing}.")
-    print(f"Wrote {printable(output)}")
+    print(f"\n{format_size(parameter_bytes)} of {graph.dtype} parameters. {graph.timing}.")
+    print(
+        f"A forward pass over a micro-batch of {batches[0]} makes {flops / 1e9:,.1f} G operations,"
+        f" and keeps {format_size(saved_bytes)}."
+    )
+    for note in graph.notes:
+        print(printable(note))
+    print(f"Wrote {printable(output)}, for micro-batches of {', '.join(map(str, batches))}")

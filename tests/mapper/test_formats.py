@@ -111,7 +111,7 @@ def test_a_partitioning_file_brings_its_devices_and_keeps_its_ids(load_text):
         ("nodes: [{id: a, forward_s: 1}, {id: a, forward_s: 1}]", "'a' is used twice"),
         ("nodes: [{id: a, forward_s: 1, tied: [w]}]", "'w' is not in tied_bytes"),
         ("nodes: []", "not 0"),
-        ("version: 2", "newer"),
+        ("version: 3", "newer"),
     ],
     ids=lambda value: value[-24:],
 )

@@ -13,13 +13,13 @@ import torch.distributed as dist
 
 import netfold
 from netfold.errors import InputError
-from netfold.mapper.capture import program
+from netfold.mapper.capture import matching
 from netfold.torch.pipeline import Pipeline
 from tests.mapper.models import tangle, tangle_loss
 
 folder = Path(sys.argv[1])
 (model, inputs), other_model = tangle(), tangle()[0].eval()
-export = functools.cache(functools.partial(program.ExportedModel, inputs=inputs))
+export = functools.cache(functools.partial(matching.ExportedModel, inputs=inputs))
 
 
 def refusal(action):
@@ -58,5 +58,5 @@ def run_rank(rank):
 
 
 export(model), export(other_model)
-program.ExportedModel = lambda module, _: export(module)
+matching.ExportedModel = lambda module, _: export(module)
 torch.multiprocessing.start_processes(run_rank, nprocs=4, start_method="fork")

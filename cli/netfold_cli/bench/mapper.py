@@ -83,6 +83,27 @@ def topologies(
     )
 
 
+def large_models(
+    model: Annotated[
+        list[str] | None, typer.Option(help="llama-7b or llama-13b-long. May be repeated.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Plan language models of real size in simulation, beside whole layers and FSDP."""
+    from netfold_lab.benchmarks.mapper.large_models import bench_large_models
+
+    results = bench_large_models(model or [])
+    if as_json:
+        print_json({"results": [*map(asdict, results)]})
+        return
+    for result in results:
+        print(f"{result.model}, planned in {format_duration(result.usage.wall_s)}")
+        print_table(
+            ["method", "how", ">samples/s"],
+            ((m.method, m.how, _number(m.samples_a_second, ".2f")) for m in result.methods),
+        )
+
+
 def real_models(
     model: Annotated[
         list[str] | None, typer.Option(help="distilbert/distilgpt2 or microsoft/resnet-50.")
@@ -250,4 +271,13 @@ def _print_savings(by_graph: dict[str, dict[str, "LatencyOverSeeds"]]) -> None:
     )
 
 
-COMMANDS = [partitions, topologies, real_models, shaped_links, placement, equal_time, large_graph]
+COMMANDS = [
+    partitions,
+    topologies,
+    large_models,
+    real_models,
+    shaped_links,
+    placement,
+    equal_time,
+    large_graph,
+]

@@ -7,9 +7,11 @@ import pytest
 from netfold import timing
 from netfold.mapper import load_graph
 from netfold.mapper.network import HOST_ROUND_TRIP_S, DeviceNetwork
+from netfold.mapper.pipeline.job_shape import JobShape
 from netfold.mapper.pipeline.mapping import map_stages
 from netfold.mapper.pipeline.mapping_cost import MappingCostModel, stage_by_stage
-from netfold.mapper.pipeline.stages import JobShape, split_graph
+from netfold.mapper.pipeline.stages import split_graph
+from netfold.timing import LINK_EFFICIENCY
 from netfold.topology import load_topology
 from tests.mapper.graphs import chain, random_graph, random_topology
 
@@ -48,8 +50,10 @@ def test_the_heavy_edge_of_four_stages_stays_inside_a_host():
     def transfers_s(mapping):
         return sum(exchange.duration_s for exchange in model.evaluate(mapping).forward)
 
-    assert transfers_s(consecutive) == pytest.approx(0.032)
-    assert transfers_s(map_stages(model, [consecutive], 60).mapping) == pytest.approx(0.023)
+    assert transfers_s(consecutive) == pytest.approx(0.002 + 0.03 / LINK_EFFICIENCY)
+    assert transfers_s(map_stages(model, [consecutive], 60).mapping) == pytest.approx(
+        0.003 + 0.02 / LINK_EFFICIENCY
+    )
 
 
 def test_with_no_time_the_start_comes_back_with_a_true_bound():
@@ -62,8 +66,12 @@ def test_with_no_time_the_start_comes_back_with_a_true_bound():
 
 def test_flows_that_share_a_link_slow_each_other():
     model = one_node_a_stage(chain(2), load_topology("leaf-spine:2x2,rate=1MB/s"), replicas=2)
-    assert model.evaluate(((0, 2), (1, 3))).forward[0].duration_s == pytest.approx(1)
-    assert model.evaluate(((0, 1), (2, 3))).forward[0].duration_s == pytest.approx(2)
+    assert model.evaluate(((0, 2), (1, 3))).forward[0].duration_s == pytest.approx(
+        1 / LINK_EFFICIENCY
+    )
+    assert model.evaluate(((0, 1), (2, 3))).forward[0].duration_s == pytest.approx(
+        2 / LINK_EFFICIENCY
+    )
 
 
 @pytest.mark.parametrize("slots", [0, 20, 10_000])
@@ -75,3 +83,10 @@ def test_an_all_reduce_costs_what_the_shared_model_says(slots):
     assert exchange.duration_s == pytest.approx(timing.allreduce_time_s(profile, slots))
     assert exchange.slots_wanted == timing.full_rate_slots(profile)
     assert exchange.slots == min(slots, exchange.slots_wanted)
+
+
+def test_a_hosts_devices_are_summed_first_so_one_tensor_crosses_its_link():
+    network = DeviceNetwork(load_topology("star:4,devices=8,rate=10Gbit/s,bus=100GB/s"))
+    one_each, all_of_them = (network.all_reduce(range(0, 32, n), 1e8, None, 0) for n in (8, 1))
+    profile = timing.Profile(4, 1e8, 0, 10e9, HOST_ROUND_TRIP_S)
+    assert one_each.duration_s == all_of_them.duration_s == timing.allreduce_time_s(profile, 0)

@@ -14,6 +14,7 @@ from netfold.mapper import (
     load_graph,
     load_plan,
     plan_pipeline,
+    save_graph,
 )
 from netfold.topology import load_topology, topology_from_json
 from tests.mapper.graphs import chain, layer, random_graph, random_topology
@@ -37,10 +38,10 @@ SHAPES = ["leaf-spine:2x4", "fat-tree:4", "mesh:3x3", "torus:3x4"]
 def test_a_plan_is_sound_and_no_slower_than_any_baseline(seed):
     graph = random_graph(seed, 18)
     made = plan(graph, f"{SHAPES[seed]},rate=10Gbit" if seed < 4 else random_topology(seed, 10))
-    stage_of = {node: index for index, stage in enumerate(made.stages) for node in stage.nodes}
-    assert all(stage_of[name] <= stage_of[op.id] for op in graph.operators for name in op.inputs)
+    chunk_of = {node: index for index, nodes in enumerate(made.nodes_by_chunk()) for node in nodes}
+    assert all(chunk_of[name] <= chunk_of[op.id] for op in graph.operators for name in op.inputs)
     assert len({device for stage in made.stages for device in stage.devices}) == made.world_size
-    assert len(made.usual) == 3
+    assert len(made.usual) == 4
     assert all(
         made.samples_a_second >= u.samples_a_second * (1 - 1e-9) for u in made.usual.values()
     )
@@ -67,14 +68,60 @@ def test_what_the_user_fixes_stays_fixed():
 
 
 def test_memory_for_weights_optimizer_and_activations_forces_more_stages():
-    graph = chain(8, parameter_bytes=100, saved_bytes=10)
-    made = plan(graph, "star:8,memory=900")
+    graph = chain(8, parameter_bytes=100, saved_bytes=10, output_bytes=0)
+    made = plan(graph, "star:8,memory=900", sharding="none")
     assert made.usual["data parallel"] is None
     assert len(made.stages) >= 4
     assert max(stage.memory_bytes for stage in made.stages) <= 900
-    assert plan(graph, "star:8,memory=900", optimizer_states=0).replicas > made.replicas
+    assert (
+        plan(graph, "star:8,memory=900", optimizer_states=0, sharding="none").replicas
+        > made.replicas
+    )
     with pytest.raises(InputError, match="does not fit, by 800 B"):
-        plan(graph, "star:2,memory=880")
+        plan(graph, "star:2,memory=880", sharding="none")
+
+
+def layered(count, **sizes):
+    """Returns layers of two operators each, which keep far more than they pass on."""
+    settings = {"output_bytes": 1, "saved_bytes": 100, "kind": "linear"} | sizes
+    operators = (layer(n, range(n)[-1:], layer=str(n // 2), **settings) for n in range(2 * count))
+    return Graph("layered", tuple(operators))
+
+
+def test_a_model_that_fits_only_with_recomputation_recomputes_no_more_than_it_must():
+    with pytest.raises(InputError, match="does not fit"):
+        plan(layered(16), "star:2,memory=1400", recompute=False)
+    made = plan(layered(16), "star:2,memory=1400")
+    assert 0 < sum(len(stage.recomputed) for stage in made.stages) < 16
+    assert 1400 - 200 < max(stage.memory_bytes for stage in made.stages) <= 1400
+    everything = plan(layered(16), "star:2,memory=1400", recompute=True)
+    assert sum(len(stage.recomputed) for stage in everything.stages) == 16
+    assert made.samples_a_second > everything.samples_a_second
+
+
+def test_a_model_whose_optimizer_fits_only_in_shards_is_sharded():
+    graph = layered(8, parameter_bytes=1e7)
+    with pytest.raises(InputError, match="does not fit"):
+        plan(graph, "star:8,memory=400MB", stages=1, sharding="none")
+    assert plan(graph, "star:8,memory=410MB,rate=1Gbit", stages=1).sharding == "optimizer"
+    made = plan(graph, "star:8,memory=200MB", stages=1)
+    assert (made.sharding, made.samples_a_second) == ("full", made.usual["FSDP"].samples_a_second)
+
+
+def test_even_stages_cut_between_layers_and_a_zero_bubble_schedule_beats_them():
+    made = plan(layered(3, parameter_bytes=1), "star:2", stages=2, replicas=1)
+    assert made.usual["even stages"].max_load == pytest.approx(4 * 30, rel=1e-3)
+    assert (made.max_load, made.schedule[:11]) == (pytest.approx(3 * 30, rel=1e-3), "zero-bubble")
+
+
+def test_the_size_of_a_micro_batch_is_chosen_for_the_same_batch(tmp_path):
+    double = replace(chain(4, time_s=0.012), micro_batch_size=2)
+    save_graph(replace(chain(4), larger=(double,)), tmp_path / "graph.json")
+    graph = load_graph(tmp_path / "graph.json")
+    chosen, fixed = plan(graph, "star:2"), plan(graph, "star:2", micro_batch_size=1)
+    assert (chosen.micro_batch_size, chosen.batch_size) == (2, fixed.batch_size)
+    with pytest.raises(InputError, match="micro-batches of 1, 2, and not of 4"):
+        plan(graph, "star:2", micro_batch_size=4)
 
 
 def test_a_faster_device_gets_more_of_the_work():
@@ -98,7 +145,7 @@ def tied(first, second):
 
 
 def test_readers_of_a_tied_weight_share_a_stage():
-    made = plan(tied(3, 4), "star:2", stages=2)
+    made = plan(tied(3, 4), "star:2", stages=2, chunks=1)
     assert any({3, 4} <= set(stage.nodes) for stage in made.stages)
 
 
@@ -116,6 +163,11 @@ def test_a_tie_that_spans_the_model_is_copied_and_summed_unless_that_is_forbidde
         ({"stages": 0}, "stages must be from 1"),
         ({"batch": 7, "replicas": 2}, "no plan has these numbers"),
         ({"stages": 4, "micro_batches": 2, "schedule": "1f1b"}, "a micro-batch for each stage"),
+        ({"schedule": "zero-bubble-v", "recompute": True}, "give one or the other"),
+        ({"schedule": "interleaved", "stages": 1}, "two stages or more"),
+        ({"sharding": "full", "stages": 2}, "for one stage"),
+        ({"sharding": "optimizer", "replicas": 1}, "two replicas or more"),
+        ({"recompute": True}, "no layers"),
         ({"micro_batches": 10**8}, "over the limit"),
     ],
 )
@@ -136,7 +188,7 @@ def test_a_plan_file_reads_back_and_gives_the_host_of_each_rank(tmp_path):
     for data, message in [
         (edited, "each rank below 4 once"),
         (crowded, "is given to 2 ranks"),
-        (edited | {"version": 2}, "newer"),
+        (edited | {"version": 3}, "newer"),
     ]:
         path.write_text(json.dumps(data))
         with pytest.raises(InputError, match=message):
@@ -165,5 +217,5 @@ def test_a_pipedream_profile_plans(name):
 def test_the_plan_for_four_layers_keeps_their_heavy_edge_inside_a_host():
     graph = load_graph(Path(__file__).parents[3] / "examples" / "mapper" / "four-layers.yaml")
     made = plan(graph, "star:2,devices=2,rate=1000MB/s,bus=10000MB/s", stages=4, budget_s=60)
-    assert sum(stage.transfer_s for stage in made.stages) == pytest.approx(0.023)
+    assert sum(stage.transfer_s for stage in made.stages) == pytest.approx(0.003 + 0.02 / 0.94)
     assert made.step_time_s < made.usual["even stages"].step_time_s

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from netfold.mapper.formats import load_graph, save_graph
 from netfold.mapper.graph import Graph
+from netfold.mapper.pipeline.measured import RunTimes, load_times, with_measured_times
 from netfold.mapper.pipeline.options import PlanOptions
 from netfold.mapper.pipeline.plan import Plan, host_of_each_rank, load_plan
 from netfold.mapper.pipeline.planning import plan_pipeline
@@ -27,6 +28,7 @@ __all__ = [
     "Plan",
     "PlanOptions",
     "Roofline",
+    "RunTimes",
     "apply_placement",
     "draw_placement",
     "draw_plan",
@@ -35,10 +37,12 @@ __all__ = [
     "load_model",
     "load_placement",
     "load_plan",
+    "load_times",
     "place_operators",
     "plan_pipeline",
     "profile_model",
     "save_graph",
+    "with_measured_times",
 ]
 
 # These load torch or matplotlib, which planning does not need, so they are imported on first use.

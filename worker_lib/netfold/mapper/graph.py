@@ -14,9 +14,11 @@ from netfold.topology import Device, DeviceKind
 
 MAX_OPERATORS = 50_000
 MAX_EDGES = 500_000
+MAX_SIZES = 8  # of a micro-batch, in one graph
 
 NodeId = int | str
 Amount = Annotated[float, Field(ge=0, le=1e18)]  # of time or of bytes, in a file
+MakeError = Callable[[int | None, str], InputError]  # from a node's index and a cause
 TensorShape = tuple[Annotated[int, Field(ge=0, lt=2**63)], ...]
 
 
@@ -49,9 +51,12 @@ class Operator:
     saved_bytes: float = 0.0  # held from a micro-batch's forward pass to its backward pass
     fixed_bytes: float = 0.0  # any other memory
     colocate: str | None = None  # operators with the same label share a device
-    # Only dnn-partitioning graphs have these.
+    # Only dnn-partitioning graphs have these two.
     is_backward: bool = False
     transfer_s: float = 0.0  # to move its output into or out of an accelerator
+    layer: str | None = None  # the module that people would cut at, or recompute as a whole
+    flops: float = 0.0  # of its forward pass
+    recomputed_bytes: float = 0.0  # what it would save, if a plan did not recompute it
 
     def times(self, kind: DeviceKind) -> Times | None:
         return self.cpu if kind == "cpu" else self.accelerator
@@ -79,6 +84,9 @@ class Graph:
     fingerprint: str | None = None  # of the exported program, if it came from one
     model_inputs: tuple[ModelInput, ...] = ()
     own_devices: tuple[Device, ...] = ()  # of a file that brings its own cost model
+    dtype: str | None = None  # of most of its weights
+    notes: tuple[str, ...] = ()  # on where its figures may be wrong
+    larger: tuple["Graph", ...] = ()  # the same model, profiled with larger micro-batches
 
     @cached_property
     def producers(self) -> list[list[int]]:
@@ -115,15 +123,15 @@ class Graph:
         return sorted(map(sorted, sets.to_sets()))
 
 
-def node_errors(document: Document) -> Callable[[int | None, str], InputError]:
+def node_errors(document: Document, *within: str | int) -> MakeError:
     """Returns a function that makes an error pointing at an entry of the file's `nodes`."""
     return lambda index, cause: document.error(
-        ("nodes",) if index is None else ("nodes", index), cause
+        (*within, "nodes") if index is None else (*within, "nodes", index), cause
     )
 
 
 def in_dependency_order(
-    operators: Sequence[Operator], make_error: Callable[[int | None, str], InputError]
+    operators: Sequence[Operator], make_error: MakeError
 ) -> tuple[Operator, ...]:
     """Sorts the operators topologically.
 

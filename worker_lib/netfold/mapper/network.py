@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -66,6 +66,7 @@ class DeviceNetwork:
         }
         self.byte_time_s: list[float] = []  # the time to send one byte, for each channel
         self._channels: dict[Hashable, Channel] = {}
+        self._links: set[Channel] = set()  # those between hosts, where packets have headers
         self.route = cache(self._route)
         self.host_route = cache(self._host_route)
         self.hops = cache(self._hops)
@@ -79,12 +80,16 @@ class DeviceNetwork:
         if not size_bytes:
             return Exchange()
         routes = [self.route(source, target) for source, target in pairs]
-        streams = Counter(channel for route in routes for channel in route.channels)
         busy_s = {
-            channel: size_bytes * n * self.byte_time_s[channel] for channel, n in streams.items()
+            channel: size_bytes * each_s / (timing.LINK_EFFICIENCY if channel in self._links else 1)
+            for channel, each_s in self._byte_times_s(routes).items()
         }
         delay_s = max(route.delay_s for route in routes)
         return Exchange(max(busy_s.values(), default=0.0) + delay_s, busy_s)
+
+    def _byte_times_s(self, routes: Iterable[Route]) -> dict[Channel, float]:
+        streams = Counter(channel for route in routes for channel in route.channels)
+        return {channel: n * self.byte_time_s[channel] for channel, n in streams.items()}
 
     def all_reduce(
         self, devices: Sequence[int], size_bytes: float, tree: AggregationTree | None, slots: int
@@ -93,33 +98,59 @@ class DeviceNetwork:
 
         It uses `slots` on each switch of `tree` beside the ring, unless the ring alone is faster.
         """
-        ring = self.in_ring_order(devices)
-        ring_byte_s = self.transfer(zip(ring, [*ring[1:], ring[0]], strict=True), 1).busy_s
+        members, ring_byte_s = self._ring(devices)
         if not ring_byte_s or not size_bytes:
             return Exchange()
-        alone = _all_reduce(len(ring), size_bytes, ring_byte_s, {}, HOST_ROUND_TRIP_S, 0)
-        if tree is None:
-            return alone
-        tree_byte_s = {
-            channel: n * self.byte_time_s[channel] for channel, n in tree.streams.items()
+        best = _all_reduce(members, size_bytes, ring_byte_s, {}, HOST_ROUND_TRIP_S, 0)
+        if tree:
+            tree_byte_s = {link: n * self.byte_time_s[link] for link, n in tree.streams.items()}
+            shared = (members, size_bytes, ring_byte_s, tree_byte_s, tree.round_trip_s)
+            at_best, helped = _all_reduce(*shared, math.inf), _all_reduce(*shared, slots)
+            if helped.duration_s < best.duration_s * (1 - 1e-9):
+                best = helped
+            elif at_best.duration_s < best.duration_s * (1 - 1e-9):
+                best = replace(best, slots_wanted=at_best.slots)
+        return self._with_buses(best, devices, size_bytes)
+
+    def half_all_reduce(self, devices: Sequence[int], size_bytes: float) -> Exchange:
+        """Returns the cost of a reduce-scatter or an all-gather, each of which is one lap."""
+        members, ring_byte_s = self._ring(devices)
+        if not ring_byte_s or not size_bytes:
+            return Exchange()
+        lap = _all_reduce(members, size_bytes / 2, ring_byte_s, {}, HOST_ROUND_TRIP_S, 0)
+        return self._with_buses(lap, devices, size_bytes)
+
+    def _ring(self, devices: Sequence[int]) -> tuple[int, dict[Channel, float]]:
+        """Returns a ring's members and its channels. A host sums its own devices first."""
+        ring = self.in_ring_order(devices)
+        if len(hosts := list(dict.fromkeys(self.hosts[device].name for device in ring))) > 1:
+            steps = map(self.host_route, hosts, [*hosts[1:], hosts[0]])
+            return len(hosts), self._byte_times_s(steps)
+        return len(ring), self._byte_times_s(map(self.route, ring, [*ring[1:], ring[0]]))
+
+    def _with_buses(self, between: Exchange, devices: Sequence[int], size_bytes: float) -> Exchange:
+        """Between hosts, each device's tensor also goes to its host and back, piece by piece."""
+        if len({self.hosts[device].name for device in devices}) == 1:
+            return between
+        busy_s = {
+            self._channel((device, way), bus_bps): 8 * size_bytes / bus_bps
+            for device in devices
+            if (bus_bps := self.hosts[device].bus_bps)
+            for way in ("in", "out")
         }
-        shared = (len(ring), size_bytes, ring_byte_s, tree_byte_s, tree.round_trip_s)
-        at_best, helped = _all_reduce(*shared, math.inf), _all_reduce(*shared, slots)
-        if helped.duration_s < alone.duration_s * (1 - 1e-9):
-            return helped
-        wanted = at_best.slots if at_best.duration_s < alone.duration_s * (1 - 1e-9) else 0
-        return Exchange(alone.duration_s, alone.busy_s, 0, wanted)
+        duration_s = max([between.duration_s, *busy_s.values()])
+        return replace(between, duration_s=duration_s, busy_s=between.busy_s | busy_s)
 
     def aggregation_tree(self, devices: Sequence[int]) -> AggregationTree | None:
-        """Returns the tree up to where the devices' paths meet, or None if no switch can help."""
-        sending = Counter(self.hosts[device].name for device in devices)
-        if len(devices) < 3 or len(sending) < 2 or not self.slots:
+        """Returns the tree up to where the hosts' paths meet, or None if no switch can help."""
+        sending = Counter({self.hosts[device].name for device in devices})
+        if len(sending) < 3 or not self.slots:
             return None
         streams: Counter[Channel] = Counter()
         slots, delay_s = {}, defaultdict[str, float](float)
         while len(sending) > 1:
             depth = max(self.tree.depth[node] for node in sending)
-            for node in [node for node in sending if self.tree.depth[node] == depth]:
+            for node in sorted(node for node in sending if self.tree.depth[node] == depth):
                 parent = self.tree.parent(node) or node
                 [link] = self.tree.path_links(node, parent)
                 count = sending.pop(node)
@@ -174,7 +205,9 @@ class DeviceNetwork:
         return np.array([hops[host.name] for host in self.hosts])
 
     def _along(self, link: Link, sender: str) -> Channel:
-        return self._channel((sender, link.port_of(sender)), link.rate_bps or UNSHAPED_BPS)
+        channel = self._channel((sender, link.port_of(sender)), link.rate_bps or UNSHAPED_BPS)
+        self._links.add(channel)
+        return channel
 
     def _channel(self, key: Hashable, rate_bps: float) -> Channel:
         if key not in self._channels:

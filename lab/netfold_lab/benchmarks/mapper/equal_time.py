@@ -57,7 +57,9 @@ def bench_equal_time(
         policies = {name: new_policy(seed) for name in names}
         trained = {n: _learn(problems[n], policies[n], evaluations, seed) for n in names}
         for name, problem in problems.items():
-            carried = _learn(problem, copy.deepcopy(policies[sources[name]]), _FEW_EVALUATIONS, seed)
+            carried = _learn(
+                problem, copy.deepcopy(policies[sources[name]]), _FEW_EVALUATIONS, seed
+            )
             runs[name].append(
                 {
                     "learned": trained[name],

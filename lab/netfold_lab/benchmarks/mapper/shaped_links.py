@@ -103,11 +103,7 @@ def _plans(graph: Graph, random_plans: int) -> dict[str, Plan]:
             candidates[f"{label}, random {index}"] = candidate
     data_parallel = PlanOptions(stages=1, replicas=4, batch=BATCH)
     candidates[f"1 x 4, {DATA_PARALLEL}"] = Planner(graph, topology, data_parallel).plan().candidate
-    return {
-        name: build_plan(graph, PlannerResult(d, {}, 0, 0), [])
-        for name, d in candidates.items()
-        if d
-    }
+    return {name: build_plan(PlannerResult(d, {}, 0, 0), []) for name, d in candidates.items() if d}
 
 
 def _run_rank(folder: Path, steps: int) -> None:

@@ -15,7 +15,7 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from netfold.errors import InputError
-from netfold.mapper.graph import ModelInput
+from netfold.mapper.capture.attention import scaled_dot_product_attention
 
 _CHECKS = ("aten._assert_tensor_metadata.default",)  # it would pin each tensor to one device
 
@@ -41,6 +41,8 @@ class ExportedModel:
                 node.target = torch.ops.aten.reshape.default
             elif node.target is torch.ops.aten.copy.default:
                 node.target = copy
+            elif node.target is torch.ops.aten.scaled_dot_product_attention.default:
+                node.target = scaled_dot_product_attention
         graph.eliminate_dead_code()
         self.inputs: list[fx.Node] = graph.find_nodes(op="placeholder")
         self.outputs: list[Any] = pytree.tree_leaves(graph.output_node().args)
@@ -102,35 +104,6 @@ class ExportedModel:
         return found
 
 
-def example_inputs(model: torch.nn.Module, specs: Sequence[ModelInput]) -> list[torch.Tensor]:
-    device = next(model.parameters(), torch.empty(0)).device
-    inputs = []
-    for spec in specs:
-        if not isinstance(dtype := getattr(torch, spec.dtype, None), torch.dtype):
-            raise InputError(f"an input has the unknown type {spec.dtype!r}")
-        inputs.append(torch.zeros(spec.shape, dtype=dtype, device=device))
-    return inputs
-
-
-def matching_program(
-    model: torch.nn.Module, inputs: Sequence[ModelInput], fingerprint: str | None, what: str
-) -> ExportedModel:
-    """Exports the model, and raises `InputError` unless it is the one that `what` was made for."""
-    if fingerprint is None:
-        raise InputError(f"{what} cannot be run: its graph is not from `netfold profile`")
-    mismatch = (
-        f"{what} is for another model: this {type(model).__name__} differs from it in its "
-        f"operators, its shapes or its training mode; profile it again"
-    )
-    try:
-        program = ExportedModel(model, example_inputs(model, inputs))
-    except InputError as error:
-        raise InputError(f"{mismatch} ({error})") from error
-    if program.fingerprint() != fingerprint:
-        raise InputError(mismatch)
-    return program
-
-
 def copy(old: torch.Tensor, new: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
     """Export turns a write into part of a tensor into `aten.copy`, which has no derivative."""
     return old.clone().copy_(new, non_blocking)
@@ -175,11 +148,12 @@ def _export(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> Any:
 @contextlib.contextmanager
 def _without_cache(model: torch.nn.Module) -> Iterator[None]:
     """A Hugging Face model would return its attention cache, which is no tensor."""
-    config: Any = getattr(model, "config", None)
     with contextlib.ExitStack() as stack:
-        if getattr(config, "use_cache", False):
-            config.use_cache = False
-            stack.callback(setattr, config, "use_cache", True)
+        for module in model.modules():  # An encoder and a decoder each have a copy of the config.
+            config: Any = getattr(module, "config", None)
+            if getattr(config, "use_cache", False):
+                config.use_cache = False
+                stack.callback(setattr, config, "use_cache", True)
         yield
 
 

@@ -1,14 +1,17 @@
 """Our own graph file. `netfold profile` writes it as JSON, and people may write it as YAML."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from netfold.errors import InputError
 from netfold.files import ANY_CASE, Document, Duration, FileModel, Size, suggestion, write_json
 from netfold.mapper.graph import (
+    MAX_SIZES,
     Graph,
+    MakeError,
     ModelInput,
     NodeId,
     Operator,
@@ -44,12 +47,13 @@ class _NodeSpec(FileModel):
     fixed_bytes: Size = 0
     tied: tuple[str, ...] = ()
     colocate: str | None = None
+    layer: str | None = None
+    flops: float = Field(default=0, ge=0)
 
 
-class _GraphFile(FileModel):
-    version: int = 1
-    name: str | None = None
-    timing: str = Graph.timing
+class _Profile(FileModel):
+    """The part of a graph that depends on the size of a micro-batch."""
+
     fingerprint: str | None = None
     micro_batch_size: int = Field(default=1, ge=1, le=2**31)
     inputs: tuple[ModelInput, ...] = ()
@@ -57,25 +61,40 @@ class _GraphFile(FileModel):
     nodes: list[_NodeSpec] = Field(fail_fast=True)
 
 
+class _GraphFile(_Profile):
+    version: int = 2
+    name: str | None = None
+    timing: str = Graph.timing
+    dtype: str | None = None
+    notes: tuple[str, ...] = ()
+    larger: list[_Profile] = Field(default_factory=list, max_length=MAX_SIZES - 1)
+
+
 def graph_from_document(document: Document, name: str) -> Graph:
     if isinstance(document.data, dict) and "stages" in document.data:
         raise document.error((), "this is a plan; give the graph that it was made from")
     file = document.parse(_GraphFile)
-    make_error = node_errors(document)
-    for index, node in enumerate(file.nodes):
+    graph = Graph(file.name or name, (), timing=file.timing, dtype=file.dtype, notes=file.notes)
+    larger = [
+        _with_profile(graph, profile, node_errors(document, "larger", index))
+        for index, profile in enumerate(file.larger)
+    ]
+    return replace(_with_profile(graph, file, node_errors(document)), larger=tuple(larger))
+
+
+def _with_profile(graph: Graph, profile: _Profile, make_error: MakeError) -> Graph:
+    for index, node in enumerate(profile.nodes):
         for tie in node.tied:
-            if tie not in file.tied_bytes:
-                raise make_error(
-                    index, f"{tie!r} is not in tied_bytes; {suggestion(tie, file.tied_bytes)}"
-                )
-    return Graph(
-        name=file.name or name,
-        operators=in_dependency_order([_operator(node) for node in file.nodes], make_error),
-        tied_bytes=dict(file.tied_bytes),
-        micro_batch_size=file.micro_batch_size,
-        timing=file.timing,
-        fingerprint=file.fingerprint,
-        model_inputs=file.inputs,
+            if tie not in profile.tied_bytes:
+                hint = suggestion(tie, profile.tied_bytes)
+                raise make_error(index, f"{tie!r} is not in tied_bytes; {hint}")
+    return replace(
+        graph,
+        operators=in_dependency_order([_operator(node) for node in profile.nodes], make_error),
+        tied_bytes=dict(profile.tied_bytes),
+        micro_batch_size=profile.micro_batch_size,
+        fingerprint=profile.fingerprint,
+        model_inputs=profile.inputs,
     )
 
 
@@ -99,6 +118,8 @@ def _operator(node: _NodeSpec) -> Operator:
         saved_bytes=trained_bytes if node.saved_bytes is None else node.saved_bytes,
         fixed_bytes=node.fixed_bytes,
         colocate=node.colocate,
+        layer=node.layer,
+        flops=node.flops,
     )
 
 
@@ -109,13 +130,23 @@ def save_graph(graph: Graph, path: str | Path) -> None:
     file = _GraphFile(
         name=graph.name,
         timing=graph.timing,
-        fingerprint=graph.fingerprint,
-        micro_batch_size=graph.micro_batch_size,
-        inputs=graph.model_inputs,
-        tied_bytes={name: round(size) for name, size in graph.tied_bytes.items()},
-        nodes=[_node(operator) for operator in graph.operators],
+        dtype=graph.dtype,
+        notes=graph.notes,
+        **_profile_fields(graph),
+        larger=[_Profile(**_profile_fields(other)) for other in graph.larger],
     )
-    write_json(path, {"version": file.version} | file.model_dump(exclude_defaults=True))
+    fields = {"version": file.version} | file.model_dump(exclude_defaults=True)
+    write_json(path, dict(sorted(fields.items(), key=lambda item: item[0] in ("nodes", "larger"))))
+
+
+def _profile_fields(graph: Graph) -> dict[str, Any]:
+    return {
+        "fingerprint": graph.fingerprint,
+        "micro_batch_size": graph.micro_batch_size,
+        "inputs": graph.model_inputs,
+        "tied_bytes": {name: round(size) for name, size in graph.tied_bytes.items()},
+        "nodes": [_node(operator) for operator in graph.operators],
+    }
 
 
 def _node(operator: Operator) -> _NodeSpec:
@@ -137,4 +168,6 @@ def _node(operator: Operator) -> _NodeSpec:
         fixed_bytes=round(operator.fixed_bytes),
         tied=operator.tied,
         colocate=operator.colocate,
+        layer=operator.layer,
+        flops=operator.flops,
     )

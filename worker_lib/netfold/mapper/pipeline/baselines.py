@@ -1,4 +1,4 @@
-"""The baselines that a plan is compared with. They cut along one order of the operators.
+"""The baselines that a plan is compared with. They cut between layers, in the model's order.
 
 Even stages balance compute, and are blind to the network. For PipeDream (Narayanan et al., SOSP
 2019) a stage also pays for summing its gradients, and a boundary costs its activations there
@@ -13,6 +13,7 @@ import numpy as np
 from netfold.mapper.pipeline.partition.down_sets import DownSets
 
 DATA_PARALLEL = "data parallel"
+FSDP = "FSDP"
 EVEN = "even stages"
 PIPEDREAM = "PipeDream"
 
@@ -30,12 +31,15 @@ class ChainPartitioner:
         byte_time_s: float | None,
         memory_bytes: Callable[[int], np.ndarray],
         capacity_bytes: float,
+        buffers: int = 0,
     ) -> None:
         """With no `byte_time_s`, it evens the stages out by minimising the sum of their squares.
 
-        `memory_bytes(k)` gives each operator's memory in a stage that has k more after it.
+        `memory_bytes(k)` gives each operator's memory in a stage that has k more after it. A
+        stage also holds `buffers` copies of what crosses its boundaries.
         """
         self._chain, self._memory_bytes, self._capacity_bytes = chain, memory_bytes, capacity_bytes
+        self._buffered_bytes = buffers * (chain.crossing + chain.crossing[:, None])
         self._combine: np.ufunc
         if byte_time_s is None:
             self._costs, self._combine = self._between(times_s) ** 2, np.add
@@ -51,7 +55,7 @@ class ChainPartitioner:
         while len(self._ends) < stages:
             costs = self._combine(self._costs, self._best[-1])
             if self._capacity_bytes < math.inf:
-                needed = self._between(self._memory_bytes(len(self._ends)))
+                needed = self._between(self._memory_bytes(len(self._ends))) + self._buffered_bytes
                 costs[needed > self._capacity_bytes] = math.inf
             self._ends.append(costs.argmin(axis=1))
             self._best.append(costs.min(axis=1))

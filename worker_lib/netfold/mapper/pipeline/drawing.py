@@ -122,7 +122,9 @@ def _draw_devices(axes: Axes, rows: list[list[_HostBox]]) -> None:
 
 def _draw_timeline(axes: Axes, plan: Plan, timeline: StepTimeline) -> None:
     axes.set_title(f"One step under {plan.schedule}, simulated")
-    axes.set_title("pale: forward, solid: backward, black: all-reduce", loc="right", color=MUTED)
+    axes.set_title(
+        "pale: forward, solid: backward, hatched: weights, black: sums", loc="right", color=MUTED
+    )
     is_long = len(timeline.spans) > _MAX_VECTOR_SPANS
     bars = defaultdict(list)
     for stage, activity, micro_batch, start_s, end_s in timeline.spans:
@@ -130,7 +132,7 @@ def _draw_timeline(axes: Axes, plan: Plan, timeline: StepTimeline) -> None:
         gap_s = min(duration_s / 5, timeline.step_time_s / 1000)
         bars[stage, activity].append((start_s, duration_s - gap_s))
         min_duration_s = _MIN_NUMBERED_SPAN * len(label) * timeline.step_time_s
-        if activity != "sum" and duration_s > min_duration_s:
+        if activity in ("forward", "backward") and duration_s > min_duration_s:
             ink = INK if activity == "forward" else "white"
             middle_s = start_s + duration_s / 2
             axes.text(middle_s, stage, label, color=ink, size=7, ha="center", va="center")
@@ -140,6 +142,7 @@ def _draw_timeline(axes: Axes, plan: Plan, timeline: StepTimeline) -> None:
             (stage - 0.4, 0.8),
             facecolor=INK if activity == "sum" else colour(stage),
             alpha=0.4 if activity == "forward" else 1,
+            hatch="////" if activity == "weights" else None,
             rasterized=is_long,
         )
     axes.set_xlim(0, timeline.step_time_s or 1)

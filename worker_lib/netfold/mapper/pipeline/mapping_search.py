@@ -41,7 +41,10 @@ class MappingSearch:
         self._boundary_bytes = [max(s.forward_bytes, s.backward_bytes) for s in stages]
         between_s, inside_s = _min_byte_times_s(network)
         min_byte_time_s = min(between_s, inside_s)
-        fits_a_host = self._shape.replicas <= max(len(host.devices) for host in network.hosts)
+        widest = max(len(host.devices) for host in network.hosts)
+        fits_a_host = self._shape.replicas <= widest
+        # A ring has a member for each host, unless all of it is on one.
+        self._min_members = min(self._shape.replicas, max(2, -(-self._shape.replicas // widest)))
         self._leaving_s = [size and size * min_byte_time_s for size in self._boundary_bytes]
         self._initial_loads = [
             _PartialLoad(
@@ -176,7 +179,7 @@ class MappingSearch:
         if not 0 < byte_time_s < math.inf:
             return 0.0
         size_bytes = self._model.staged.sums[stage].size_bytes / self._shape.micro_batches
-        profile = timing.Profile(self._shape.replicas, size_bytes, 0.0, 8 / byte_time_s, 1.0)
+        profile = timing.Profile(self._min_members, size_bytes, 0.0, 8 / byte_time_s, 1.0)
         return timing.allreduce_time_s(
             profile, math.inf if any(self._network.slots.values()) else 0
         )

@@ -27,7 +27,8 @@ _EXACT_STEPS = 4e8
 
 def plan_on_own_devices(graph: Graph, options: PlanOptions) -> Plan:
     """Returns the best partition found, or raises `InputError` if the graph does not fit."""
-    if options.replicas or options.micro_batches or options.batch or options.schedule:
+    scheduling = options.schedule, options.chunks, options.sharding, options.recompute
+    if options.replicas or options.micro_batches or options.batch or any(scheduling):
         raise InputError(f"{graph.name}: replicas, batches and schedules need a topology; give one")
     kinds = dict.fromkeys(device.kind for device in graph.own_devices)
     pools = [[device for device in graph.own_devices if device.kind == kind] for kind in kinds]

@@ -1,5 +1,6 @@
 """The plan file. Loads and their bound are in milliseconds; other keys carry their units."""
 
+import itertools
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,8 @@ from pydantic import Field
 from netfold.errors import InputError
 from netfold.files import FileModel, read_json, write_json
 from netfold.mapper.graph import Graph, ModelInput, NodeId
-from netfold.mapper.pipeline.stages import Schedule
+from netfold.mapper.pipeline.job_shape import Sharding
+from netfold.mapper.pipeline.schedules import Schedule, chunks_of, why_not
 from netfold.topology import DeviceKind
 
 _Count = Annotated[int, Field(ge=1, lt=2**31)]
@@ -29,6 +31,13 @@ class PlannedStage(FileModel):
     allreduce_s: float = 0.0
     slots: int = 0
     slots_wanted: int = 0
+    chunk_sizes: tuple[
+        _Count, ...
+    ] = ()  # how many of the nodes are in each chunk, if it has several
+    recomputed: tuple[str, ...] = ()  # layers
+    forward_s: float | None = None  # for one micro-batch
+    backward_s: float | None = None
+    sum_wait_s: float | None = None  # after its last pass
 
 
 class BaselineResult(FileModel):
@@ -40,6 +49,9 @@ class BaselineResult(FileModel):
     max_load: float
     step_time_s: float | None = None
     samples_a_second: float | None = None
+    micro_batch_size: int = 1
+    schedule: Schedule | None = None
+    recomputed_layers: int = 0
 
 
 class Plan(FileModel):
@@ -48,7 +60,7 @@ class Plan(FileModel):
     This is the content of a plan file, whose keys docs/mapper.md lists.
     """
 
-    version: int = 1
+    version: int = 2
     graph: str
     max_load: float
     lower_bound: float
@@ -60,6 +72,9 @@ class Plan(FileModel):
     replicas: _Count = 1
     micro_batches: _Count = 1
     micro_batch_size: _Count = 1
+    sharding: Sharding = "none"
+    dtype: str | None = None  # in which the passes run
+    master_weights: bool = False  # whether the optimizer has the weights in float32
     fingerprint: str | None = None
     inputs: tuple[ModelInput, ...] = ()
     notes: tuple[str, ...] = ()
@@ -73,6 +88,23 @@ class Plan(FileModel):
     @property
     def world_size(self) -> int:
         return len(self.stages) * self.replicas
+
+    @property
+    def chunks(self) -> int:
+        """The number of the model's chunks on each stage."""
+        return len(self.stages[0].chunk_sizes) or 1
+
+    def chunks_on(self, stage: int) -> list[int]:
+        return chunks_of(self.schedule or "1f1b", len(self.stages), self.chunks, stage)
+
+    def nodes_by_chunk(self) -> list[tuple[NodeId, ...]]:
+        """Returns the nodes of each chunk, in the order in which a micro-batch meets them."""
+        found = {}
+        for index, stage in enumerate(self.stages):
+            nodes, sizes = iter(stage.nodes), stage.chunk_sizes or [len(stage.nodes)]
+            for chunk, size in zip(self.chunks_on(index), sizes, strict=True):
+                found[chunk] = tuple(itertools.islice(nodes, size))
+        return [found[chunk] for chunk in sorted(found)]
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -96,13 +128,19 @@ def load_plan(path: str | Path) -> Plan:
         if not len(stage.ranks) == len(stage.devices) == plan.replicas:
             cause = f"needs a rank and a device for each of {plan.replicas} replicas"
             raise document.error(("stages", index), cause)
+        sizes = stage.chunk_sizes or [len(stage.nodes)]
+        if (len(sizes), sum(sizes)) != (plan.chunks, len(stage.nodes)):
+            cause = f"chunk_sizes must be {plan.chunks} numbers that add up to its nodes"
+            raise document.error(("stages", index), cause)
     if sorted(r for stage in plan.stages for r in stage.ranks) != list(range(plan.world_size)):
         raise document.error(("stages",), f"must hold each rank below {plan.world_size} once")
     [(device, count)] = Counter(d for stage in plan.stages for d in stage.devices).most_common(1)
     if count > 1:
         raise document.error(("stages",), f"the device {device!r} is given to {count} ranks")
-    if plan.schedule == "1f1b" and plan.micro_batches < len(plan.stages):
-        raise document.error(("micro_batches",), "1f1b needs one for each stage at the least")
+    if cause := why_not(plan.schedule, len(plan.stages), plan.chunks, plan.micro_batches):
+        raise document.error(("schedule",), cause)
+    if plan.sharding == "full" and len(plan.stages) > 1:
+        raise document.error(("sharding",), "full sharding is for one stage")
     return plan
 
 

@@ -1,6 +1,8 @@
 """Computes what a stage would cost on given devices, for the partitioner."""
 
+import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -9,9 +11,10 @@ import numpy as np
 
 from netfold.mapper.graph import Graph
 from netfold.mapper.network import DeviceNetwork
+from netfold.mapper.pipeline.job_shape import JobShape
 from netfold.mapper.pipeline.mapping_cost import DeviceMapping
 from netfold.mapper.pipeline.partition import DeviceChoices, StageCost
-from netfold.mapper.pipeline.stages import JobShape
+from netfold.mapper.pipeline.stages import GATHERED_BUCKETS, buckets_of
 from netfold.topology import Device, DeviceKind
 
 _MAX_STATES = 400
@@ -30,7 +33,7 @@ class StageCostModel:
     """
 
     def __init__(self, graph: Graph, network: DeviceNetwork) -> None:
-        self._network = network
+        self.graph, self._network = graph, network
         kinds: tuple[DeviceKind, ...] = ("accelerator", "cpu")
         self._times_s = {kind: operator_times_s(graph, kind) for kind in kinds}
         present = {(device.kind, device.speed) for device in network.devices}
@@ -47,6 +50,11 @@ class StageCostModel:
             True: self.parameter_bytes,
             False: _parameter_bytes_without_copies(graph),
         }
+        by_layer = Counter[str | None]()
+        for operator in graph.operators:
+            by_layer[operator.layer] += round(operator.recomputed_bytes)
+        self._recomputed_bytes = max(by_layer.values())
+        self._bucket_bytes = max(bucket.size_bytes for bucket in buckets_of(graph.operators))
 
     def strongest_first(self, devices: Sequence[int]) -> list[int]:
         def weakness(index: int) -> tuple[float, str, float]:
@@ -59,15 +67,27 @@ class StageCostModel:
         weights = self._held_bytes[copies_ties] * shape.copies_of_weights
         return np.asarray(self._fixed_bytes + weights + self._saved_bytes * shape.in_flight(stage))
 
+    def reserved_bytes(self, shape: JobShape) -> float:
+        """Returns the memory that a stage needs for one layer at a time."""
+        gathered_bytes = GATHERED_BUCKETS * self._bucket_bytes if shape.sharding == "full" else 0
+        return self._recomputed_bytes + gathered_bytes
+
+    def may_fit(self, shape: JobShape, capacity_bytes: float) -> bool:
+        """Returns False if the stages could not hold the model, even if it were cut anywhere."""
+        needed = (self.memory_bytes(shape, stage, False).sum() for stage in range(shape.stages))
+        return bool(sum(capacity_bytes / max(each, 1e-9) for each in needed) >= 1 - 1e-9)
+
     def on_mapping(
         self, shape: JobShape, mapping: DeviceMapping, copies_ties: bool
     ) -> DeviceChoices:
-        """Ties each stage to its devices in the mapping, and to the rates of their links."""
-        boundaries_s = self._boundaries_s(mapping)
+        """Ties each chunk to its stage's devices, and to the rates of their links."""
+        stage_of_chunk = shape.order.stage_of_chunk
+        ends_s = itertools.pairwise(self._boundaries_s(tuple(mapping[s] for s in stage_of_chunk)))
+        costs = [self._stage_cost(shape, *each, copies_ties) for each in enumerate(mapping)]
         return DeviceChoices.in_sequence(
             [
-                self._stage_cost(shape, stage, devices, boundaries_s, copies_ties)
-                for stage, devices in enumerate(mapping)
+                replace(costs[stage], entering_s=entering_s, leaving_s=leaving_s)
+                for stage, (entering_s, leaving_s) in zip(stage_of_chunk, ends_s, strict=True)
             ]
         )
 
@@ -89,16 +109,17 @@ class StageCostModel:
         """Lets any stage take any pool. Returns None if that gives no choice, or too many."""
         counts = [len(groups) for groups in pools]
         states = math.prod(count + 1 for count in counts)
-        if len(pools) < 2 or sum(counts) < shape.stages or states > _MAX_STATES:
+        is_fixed = len(pools) < 2 or shape.chunks > 1
+        if is_fixed or sum(counts) < shape.stages or states > _MAX_STATES:
             return None
         typical = tuple(group for groups in pools for group in groups)[: shape.stages]
         boundaries_s = self._boundaries_s(typical)
 
         @cache
         def stage_cost(pool: int, stage: int) -> StageCost:
-            return replace(
-                self._stage_cost(shape, stage, pools[pool][0], boundaries_s, copies_ties), pool=pool
-            )
+            cost = self._stage_cost(shape, stage, pools[pool][0], copies_ties)
+            entering_s, leaving_s = boundaries_s[stage : stage + 2]
+            return replace(cost, entering_s=entering_s, leaving_s=leaving_s, pool=pool)
 
         return DeviceChoices.from_pools(counts, stage_cost, shape.stages)
 
@@ -113,19 +134,18 @@ class StageCostModel:
         shape: JobShape,
         stage: int,
         devices: Sequence[int],
-        boundaries_s: list[float],
         copies_ties: bool,
     ) -> StageCost:
         tree = self._network.aggregation_tree(devices)
         slots = min(tree.slots.values()) // shape.stages if tree else 0
         sum_s = self._network.all_reduce(devices, 1, tree, slots).duration_s / shape.micro_batches
         weakest = self._weakest(devices)
+        times_s = self._times_s[weakest.kind] / weakest.speed
         return StageCost(
-            self._times_s[weakest.kind] / weakest.speed + self._held_bytes[copies_ties] * sum_s,
+            times_s + self._held_bytes[copies_ties] * sum_s,
             self.memory_bytes(shape, stage, copies_ties),
-            weakest.capacity_bytes,
-            entering_s=boundaries_s[stage],
-            leaving_s=boundaries_s[stage + 1],
+            (weakest.capacity_bytes - self.reserved_bytes(shape)) / shape.chunks,
+            buffers=shape.micro_batches,
         )
 
     def _weakest(self, group: Sequence[int]) -> Device:

@@ -12,11 +12,10 @@ from torch import fx
 from netfold.errors import InputError
 from netfold.files import suggestion
 from netfold.mapper.capture.devices import require_device, synchronize
+from netfold.mapper.capture.matching import ExportRecipe, example_inputs, matching_program
 from netfold.mapper.capture.program import (
     ExportedModel,
     arguments_on,
-    example_inputs,
-    matching_program,
     owner,
 )
 from netfold.mapper.placement.problem import PlacementProblem
@@ -44,7 +43,9 @@ def apply_placement(
     used = set(placement.placement.values())
     present = _torch_devices(placement.devices, used, devices or {})
     what = f"the placement for {placement.graph}"
-    program = matching_program(model, placement.inputs, placement.fingerprint, what)
+    program, _ = matching_program(
+        model, [ExportRecipe(placement.inputs)], placement.fingerprint, what
+    )
     if mismatched := placement.placement.keys() ^ {node.name for node in program.operators}:
         raise InputError(f"{what} and the model differ in the node {min(mismatched)!r}")
     program.require_updates_beside_reads(placement.placement, what)
@@ -56,7 +57,8 @@ def latency_measurer(problem: PlacementProblem, model: torch.nn.Module) -> Measu
     graph = problem.graph
     kinds = {name: device.kind for name, device in zip(problem.names, problem.devices, strict=True)}
     present = _torch_devices(kinds, set(kinds), {})
-    program = matching_program(model, graph.model_inputs, graph.fingerprint, graph.name)
+    as_it_is = ExportRecipe(graph.model_inputs)
+    program, _ = matching_program(model, [as_it_is], graph.fingerprint, graph.name)
     inputs = example_inputs(model, graph.model_inputs)
 
     def latency_s(devices: Sequence[int]) -> float:

@@ -27,9 +27,9 @@ def best_partition(
     times = np.where(can_run, [stage_cost.times_s for stage_cost in stage_costs], 0.0)
     time, unrunnable = cuts.totals(list(times)), cuts.totals(list(~can_run))
     memory = cuts.totals([stage_cost.memory_bytes for stage_cost in stage_costs])
-    capacity, entering, leaving, touching = np.array(
+    capacity, entering, leaving, touching, buffers = np.array(
         [
-            (s.capacity_bytes * _TOLERANCE, s.entering_s, s.leaving_s, s.touching_s)
+            (s.capacity_bytes * _TOLERANCE, s.entering_s, s.leaving_s, s.touching_s, s.buffers)
             for s in stage_costs
         ]
     ).T[:, :, None]
@@ -57,7 +57,8 @@ def best_partition(
         )
         if touching.any():
             load += touching[stage_cost] * cuts.touching(lower, uppers)
-        is_over = memory[after] - memory[before] > capacity[stage_cost]
+        buffered = buffers[stage_cost] * (cuts.crossing[lower] + cuts.crossing[uppers])
+        is_over = memory[after] - memory[before] + buffered > capacity[stage_cost]
         load[is_over | (unrunnable[after] > unrunnable[before])] = math.inf
         load = np.maximum(load, best[sources, lower, None])
         rows, columns = np.nonzero(load < best[np.ix_(targets, uppers)])

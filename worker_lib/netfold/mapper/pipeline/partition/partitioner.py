@@ -10,7 +10,7 @@ import numpy as np
 from netfold.mapper.pipeline.partition.coarsening import coarsen
 from netfold.mapper.pipeline.partition.down_sets import DownSets, all_down_sets, prefixes
 from netfold.mapper.pipeline.partition.dynamic_programming import TooMuchWorkError, best_partition
-from netfold.mapper.pipeline.partition.refinement import refine, stage_of_each_unit
+from netfold.mapper.pipeline.partition.refinement import StageLoads, refine, stage_of_each_unit
 from netfold.mapper.pipeline.partition.stage_costs import DeviceChoices, Partition, StageCost
 from netfold.mapper.pipeline.partition.unit_graph import UnitGraph
 
@@ -41,12 +41,27 @@ class Partitioner:
     def chain(self) -> DownSets:
         return prefixes(self.unit_graph)
 
+    @cached_property
+    def _thin_chain(self) -> DownSets:
+        """Keeps the cheapest cut in each equal part of the work."""
+        work = np.cumsum([0, *self.unit_graph.by_unit(self._weights)])
+        parts = (work * _QUICK_CUTS / (work[-1] or 1)).astype(int)
+        cheapest_first = np.lexsort((self.chain.crossing, parts))
+        firsts = cheapest_first[np.unique(parts[cheapest_first], return_index=True)[1]]
+        return DownSets(self.unit_graph, self.chain.members[np.union1d(firsts, [0, len(work) - 1])])
+
     def quick(self, choices: DeviceChoices, stages: int) -> Partition | None:
         """Searches over a few dozen clusters, or over more if there are many stages."""
         clusters = _CLUSTERS * math.ceil(3 * stages / _CLUSTERS)
         if clusters not in self._clustered:
             self._clustered[clusters] = self._cuts_between_clusters(clusters)
         return best_partition(self._clustered[clusters], choices)
+
+    def along_chain(self, choices: DeviceChoices, stages: int) -> Partition | None:
+        """Improves on the quick partition, with finer cuts along the operators' own order."""
+        quick = self.quick(choices, stages)
+        ceiling_s = quick.max_load_s if quick else math.inf
+        return best_partition(self._thin_chain, choices, ceiling_s) or quick
 
     def thorough(self, choices: DeviceChoices, stages: int, exact_steps: float) -> Partition | None:
         """Refines the quick partition, and then searches every down-set.
@@ -69,23 +84,14 @@ class Partitioner:
 
     def tightest_fit(self, choices: DeviceChoices) -> tuple[float, float] | None:
         """Balances memory alone, and returns the bytes that the fullest device needs and has."""
-        originals = {
-            StageCost(
-                np.where(np.isfinite(s.times_s), s.memory_bytes / max(s.capacity_bytes, 1), np.inf),
-                s.memory_bytes,
-            ): s
-            for s in choices.stage_costs
-        }
+        originals = {_fullness(stage_cost): stage_cost for stage_cost in choices.stage_costs}
         if not (fit := best_partition(self.chain, replace(choices, stage_costs=tuple(originals)))):
             return None
-        uses = [
-            (
-                float(stage_cost.memory_bytes[fit.stage_of == stage].sum()),
-                originals[stage_cost].capacity_bytes,
-            )
-            for stage, stage_cost in enumerate(fit.stage_costs)
-        ]
-        return max(uses, key=lambda use: use[0] - use[1])
+        shares = StageLoads(self.unit_graph, fit.stage_costs)(
+            stage_of_each_unit(self.unit_graph, fit.stage_of)
+        )
+        held_bytes = originals[fit.stage_costs[int(shares.argmax())]].capacity_bytes
+        return float(shares.max()) * max(held_bytes, 1), held_bytes
 
     @cached_property
     def _every_cut(self) -> DownSets | None:
@@ -96,3 +102,11 @@ class Partitioner:
             return cuts
         coarse = coarsen(self.unit_graph, self._weights, clusters)
         return all_down_sets(coarse, _QUICK_CUTS) or prefixes(coarse)
+
+
+def _fullness(stage_cost: StageCost) -> StageCost:
+    """Returns a cost whose load is the share of the device's memory that a stage takes."""
+    scale = 1 / max(stage_cost.capacity_bytes, 1)
+    shares = np.where(np.isfinite(stage_cost.times_s), scale * stage_cost.memory_bytes, np.inf)
+    buffered = scale * stage_cost.buffers
+    return StageCost(shares, stage_cost.memory_bytes, entering_s=buffered, leaving_s=buffered)

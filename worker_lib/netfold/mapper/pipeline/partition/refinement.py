@@ -20,8 +20,11 @@ class StageLoads:
         self._memory = np.array(
             [unit_graph.by_unit(stage_cost.memory_bytes) for stage_cost in stage_costs]
         )
-        self._capacity, self._entering, self._leaving, self._touching = np.array(
-            [(s.capacity_bytes, s.entering_s, s.leaving_s, s.touching_s) for s in stage_costs]
+        self._capacity, self._entering, self._leaving, self._touching, self._buffers = np.array(
+            [
+                (s.capacity_bytes, s.entering_s, s.leaving_s, s.touching_s, s.buffers)
+                for s in stage_costs
+            ]
         ).T
         self._costs = unit_graph.tensor_costs
         pins = [(tensor, unit) for tensor, units in enumerate(unit_graph.tensors) for unit in units]
@@ -38,6 +41,7 @@ class StageLoads:
         loads += self._leaving * leaving + self._entering * np.roll(leaving, 1)
         loads += self._touching * (self._costs @ (uses & (so_far[:, -1:] > 1)))
         held_bytes = np.bincount(stage_of_unit, self._memory[assigned], count)
+        held_bytes += self._buffers * (leaving + np.roll(leaving, 1))
         return np.where(held_bytes <= self._capacity * (1 + 1e-9), loads, math.inf)
 
 

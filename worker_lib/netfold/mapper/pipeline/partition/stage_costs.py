@@ -21,6 +21,7 @@ class StageCost:
     leaving_s: float = 0.0
     touching_s: float = 0.0
     pool: int = 0  # whose device it takes
+    buffers: int = 0  # of memory, for each unit of cost that crosses either of its boundaries
 
 
 @dataclass(frozen=True)

@@ -37,10 +37,14 @@ class UnitGraph:
 
     def merged(self, sets: Iterable[Iterable[int]]) -> "UnitGraph":
         """Returns the graph with each set as one unit, along with all between its members."""
+        joined = nx.utils.UnionFind(range(self.size))
+        for members in sets:
+            joined.union(*members)
         label = list(range(self.size))
-        for members in map(list, sets):
-            for member in members:
-                label[member] = min(members)
+        for together in joined.to_sets():
+            lowest = int(min(together))
+            for member in together:
+                label[member] = lowest
         edges = [(label[a], label[b]) for a, b in self.edges]
         components = nx.condensation(_digraph(sorted(set(label)), edges))
         # The last member places a unit, so that weights stay beside the operator that reads them.
