@@ -96,6 +96,8 @@ RUNS = {
     "bench reallocation": _WITHOUT_LINKS,
     "bench shaped-links": _WITHOUT_LINKS._replace(arguments="--random-plans 0"),
     "bench real-models": Run("--model unknown", "has no 'unknown'", code=2),
+    "bench large-models": Run("--model unknown", "has no 'unknown'", code=2),
+    "bench equal-time": _WITHOUT_DATA,
     "bench public-traces": _WITHOUT_DATA,
     "bench partitions": _WITHOUT_DATA,
     "bench topologies": _WITHOUT_DATA,

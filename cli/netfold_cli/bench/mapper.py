@@ -138,7 +138,8 @@ def real_models(
 
 def shaped_links(
     steps: Annotated[int, typer.Option(min=1, help="Timed steps under each plan.")] = 3,
-    random_plans: Annotated[int, typer.Option(min=0, max=100, help="For each job shape.")] = 3,
+    random_plans: Annotated[int, typer.Option(min=0, max=100, help="For each job shape.")] = 4,
+    tcp: Annotated[str, typer.Option(help="The hosts' congestion control.")] = "reno",
     as_json: JsonFlag = False,
 ) -> None:
     """Compare predicted and measured step times on an uneven network. Needs root."""
@@ -146,14 +147,18 @@ def shaped_links(
     from netfold_lab.benchmarks.mapper.shaped_links import bench_shaped_links
 
     exit_on_signals()
-    result = bench_shaped_links(steps, random_plans)
+    result = bench_shaped_links(steps, random_plans, tcp)
     if as_json:
         print_json(asdict(result))
         return
     print_table(
-        ["plan", ">predicted", ">measured"],
+        ["plan", ">predicted", ">measured", ">error"],
         (
-            (each.plan, format_duration(each.predicted_s), format_duration(each.measured_s))
+            (
+                each.plan,
+                *map(format_duration, (each.predicted_s, each.measured_s)),
+                f"{each.predicted_s / each.measured_s - 1:+.0%}",
+            )
             for each in result.plans
         ),
     )

@@ -81,5 +81,5 @@ class BaselineSearch:
             byte_time_s,
             lambda later: costs.memory_bytes(replace(shape, stages=later + 1), 0, copies_ties),
             capacity_bytes - costs.reserved_bytes(shape),
-            buffers=shape.micro_batches,
+            buffers=shape.buffers,
         )

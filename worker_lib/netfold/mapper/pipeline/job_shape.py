@@ -35,6 +35,16 @@ class JobShape:
     def splits_backward(self) -> bool:
         return splits_backward(self.schedule)
 
+    @property
+    def sends_ahead(self) -> bool:
+        """Whether a stage never waits for a send. torch then keeps all that it sends in a step."""
+        return self.schedule not in ("1f1b", "gpipe")
+
+    @property
+    def buffers(self) -> int:
+        """Counts the copies that a stage keeps of a tensor that crosses one of its boundaries."""
+        return self.micro_batches * (1 + self.sends_ahead)
+
     def in_flight(self, stage: int) -> float:
         """Returns the most micro-batches that a stage holds at once, on average over its chunks."""
         if self.schedule == "gpipe":

@@ -65,10 +65,7 @@ class _Step:
         self._tied: dict[tuple[bool, int], Flow] = {}
 
     def run_stage(self, stage: int) -> Process:
-        passes, asks_ahead = (
-            self._order.passes[stage],
-            self._shape.schedule not in ("1f1b", "gpipe"),
-        )
+        passes, asks_ahead = self._order.passes[stage], self._shape.sends_ahead
         gathers, sums, sent = self._start_gathers(stage), list[Flow](), None
         yield from gathers.pop(-1, [])
         for position, this in enumerate(passes):

@@ -145,7 +145,7 @@ class StageCostModel:
             times_s + self._held_bytes[copies_ties] * sum_s,
             self.memory_bytes(shape, stage, copies_ties),
             (weakest.capacity_bytes - self.reserved_bytes(shape)) / shape.chunks,
-            buffers=shape.micro_batches,
+            buffers=shape.buffers,
         )
 
     def _weakest(self, group: Sequence[int]) -> Device:

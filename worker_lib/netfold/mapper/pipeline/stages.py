@@ -79,7 +79,7 @@ class StagedGraph:
             sizes = [bucket.size_bytes for bucket in stage.buckets]
             tied_bytes = stage.parameter_bytes - sum(sizes)
             weight_bytes += 2 * tied_bytes + GATHERED_BUCKETS * max(sizes, default=0)
-        passing_bytes = stage.recomputed_bytes + received_bytes * shape.micro_batches
+        passing_bytes = stage.recomputed_bytes + received_bytes * shape.buffers
         return float(stage.fixed_bytes + weight_bytes + saved_bytes + passing_bytes)
 
 

@@ -1,18 +1,13 @@
-"""Runs one chunk of a model for a micro-batch, as a stage of torch's schedules."""
+"""Runs one chunk of a model for a micro-batch."""
 
-import time
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import fx
-from torch.distributed.pipelining import PipelineStage
 from torch.utils.checkpoint import checkpoint
 
 from netfold.mapper.capture.attention import forget_masks
-from netfold.mapper.capture.devices import synchronize
 from netfold.mapper.capture.staging import Chunk
 from netfold.torch.pipeline.exchange import WeightExchange
 
@@ -109,54 +104,3 @@ class _LinearWithDeferredGradient(torch.autograd.Function):
             gradient.reshape(-1, gradient.shape[-1]).sum(0) if wants_bias else None,
             None,
         )
-
-
-class PassTimer:
-    """Adds up the time of each kind of pass, less its waits for weights, while it is on."""
-
-    def __init__(self, device: torch.device, exchange: WeightExchange) -> None:
-        self._device, self._exchange = device, exchange
-        self.totals_s: dict[str, float] | None = None
-
-    @contextmanager
-    def timing(self, kind: str) -> Iterator[None]:
-        began_s = self._now_s()
-        yield
-        if self.totals_s is not None:
-            self.totals_s[kind] = self.totals_s.get(kind, 0) + self._now_s() - began_s
-
-    def _now_s(self) -> float:
-        if self.totals_s is not None:
-            synchronize(self._device)
-        return time.perf_counter() - self._exchange.waited_s
-
-
-class ChunkStage(PipelineStage):
-    """Gives a chunk to torch's schedule, and times its passes."""
-
-    def __init__(
-        self,
-        module: ChunkModule,
-        place: tuple[int, int],
-        device: torch.device,
-        group: dist.ProcessGroup,
-        timer: PassTimer,
-    ) -> None:
-        """`place` is the chunk's index, and the number of chunks."""
-        examples = module.chunk.input_examples, module.chunk.output_examples
-        super().__init__(
-            module, *place, device, *examples, group=group, dw_builder=module.take_deferred
-        )
-        self._timer = timer
-
-    def forward_one_chunk(self, *args: Any, **kwargs: Any) -> Any:
-        with self._timer.timing("forward"):
-            return super().forward_one_chunk(*args, **kwargs)
-
-    def backward_one_chunk(self, *args: Any, **kwargs: Any) -> None:
-        with self._timer.timing("backward"):
-            super().backward_one_chunk(*args, **kwargs)
-
-    def backward_weight_one_chunk(self, *args: Any, **kwargs: Any) -> None:
-        with self._timer.timing("backward"):
-            super().backward_weight_one_chunk(*args, **kwargs)

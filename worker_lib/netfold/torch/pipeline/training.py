@@ -4,7 +4,7 @@ import hashlib
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,10 @@ from netfold.mapper.capture.staging import ChunkSplitter
 from netfold.mapper.pipeline.measured import beside_plan
 from netfold.mapper.pipeline.schedules import splits_backward
 from netfold.torch.pipeline.checkpoints import Checkpointer, first_of_any_rank
-from netfold.torch.pipeline.chunks import ChunkModule, ChunkStage, PassTimer
+from netfold.torch.pipeline.chunks import ChunkModule
 from netfold.torch.pipeline.evaluation import Evaluator
 from netfold.torch.pipeline.initialization import Initializer
+from netfold.torch.pipeline.stages import ChunkStage, Line, PassTimer
 from netfold.torch.pipeline.state import StageState
 
 LossFunction = Callable[[Any, torch.Tensor], torch.Tensor]
@@ -94,8 +95,10 @@ class Pipeline:
         self._checkpointer = Checkpointer(self.module, shapes, self._world)
         backend = "gloo" if self._device.type == "cpu" else "cpu:gloo,cuda:nccl"
         lines = zip(*(stage.ranks for stage in plan.stages), strict=True)
-        groups = [dist.new_group(list(line), backend=backend, sort_ranks=False) for line in lines]
-        self._line: dist.ProcessGroup = groups[self.replica]
+        new_group = partial(dist.new_group, backend=backend, sort_ranks=False)
+        self._line = [Line(new_group([*ranks]), new_group([*ranks])) for ranks in lines][
+            self.replica
+        ]
         self._schedule = self._make_schedule(splitter)
 
     def _make_schedule(self, splitter: ChunkSplitter) -> Any:
@@ -224,7 +227,9 @@ class Pipeline:
         finally:
             for module, mode in modes.items():
                 module.training = mode
-        return Evaluator(program, self.plan, self._state, self._exchange, self._line, self._device)
+        return Evaluator(
+            program, self.plan, self._state, self._exchange, self._line[0], self._device
+        )
 
     def _total(self, own: Sequence[torch.Tensor]) -> float:
         total = torch.tensor(sum(float(each.detach()) for each in own), dtype=torch.float64)
