@@ -4,7 +4,7 @@ netfold profile model.py:build -o graph.json
 netfold plan graph.json --topology star:4,rate=1Gbit/s --stages 2 --replicas 2 -o plan.json
 torchrun --nproc-per-node 4 train.py plan.json
 
-Give a folder after the plan to keep a checkpoint there. The next run resumes from it, under any plan.
+Give a folder after the plan to keep a checkpoint there. The next run resumes from it.
 """
 
 import sys

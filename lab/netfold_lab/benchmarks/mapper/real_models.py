@@ -50,6 +50,8 @@ class RealModelResult:
 
 def bench_real_models(models: Sequence[str]) -> list[RealModelResult]:
     """Trains the named models, or both, for one step. An unknown name raises `InputError`."""
+    # A rank has one thread. With more, sums round differently, and batch norm amplifies that.
+    torch.set_num_threads(1)
     return [_compare(name) for name in select(models, _MODELS)]
 
 
@@ -66,7 +68,8 @@ def _loss(output: Any, target: torch.Tensor) -> torch.Tensor:
 def _plan(name: str) -> Plan:
     model, inputs, _ = _load(name, _MICRO_BATCH)
     graph, topology = profile_model(model, [inputs], name), load_topology("star:4,rate=10Gbit/s")
-    return plan_pipeline(graph, topology, PlanOptions(stages=2, replicas=2, micro_batches=2)).plan
+    options = PlanOptions(stages=2, replicas=2, micro_batches=2, sharding="none")
+    return plan_pipeline(graph, topology, options).plan
 
 
 def _compare(name: str) -> RealModelResult:
