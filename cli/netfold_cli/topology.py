@@ -33,8 +33,10 @@ def topology(
     devices = sum(len(host.devices) for host in loaded.hosts)
     print(
         f"hosts: {len(loaded.hosts)}, devices: {devices}, switches: {len(loaded.switches)}, "
-        f"links: {len(loaded.links)}, root: {loaded.tree.root}\n"
+        f"links: {len(loaded.links)}, root: {' and '.join(loaded.tree.roots)}\n"
     )
+    if len(loaded.islands) > 1:
+        print(f"No switch joins its {len(loaded.islands)} islands, so a job stays on one.\n")
     rows = [
         (
             f"{link.a}:{link.a_port}",

@@ -180,7 +180,15 @@ TWO_HOSTS = "hosts: h1..h2\nswitches: s1\nlinks:\n- [h1, s1:1]\n"
         ("hosts: []", "no hosts"),
         ("version: 2\nhosts: a", "newer"),
         ("SwitchName=a Nodes=x\n\nSwitchName=b Switches=c", "net:3: unknown node 'c'"),
-        ("SwitchName=a Nodes=x\nSwitchName=b Nodes=y", "net:2: no path"),
+        ("SwitchName=a Nodes=x\nSwitchName=b", "net:2: no path"),
+        ("SwitchName=a Nodes=x\ny", "net:2: expected Key=value"),
+        ("- {topology: t, block: {blocks: []}}", "net:1: [0]: this is a block topology"),
+        ("- topology: t\n  tree:\n    switches:\n    - {switch: a, children: b}", "net:4: "),
+        ('{"topology": {"hosts": ["h"], "links": [["h"]]}}', "topology.links[0]: a link is"),
+        ("graph G {\n a -- b: c: d\n}", "none of the forms of topology that are read: netfold's"),
+        ('{"nodes": [{"hosts": 2}], "links": []}', "none of the forms"),
+        ("- hosts: all", "none of the forms"),
+        ("hosts: a\nlinks: {a: secret}", "expected a list, found keys and values"),
         ("SwitchName=a Node=x", "did you mean 'Nodes'?"),
         ("SwitchName=a Nodes=x[1-", "brackets"),
         ("SwitchName=a Nodes=x[0-999999999]", "limit"),
@@ -209,3 +217,68 @@ def test_an_unsound_topology_is_refused_with_its_place(load_text, text, message)
 def test_a_bad_shape_is_refused(shape, message):
     with pytest.raises(InputError, match=message):
         load_topology(shape)
+
+
+@pytest.mark.parametrize(
+    "escape", ["\x1b[", "[", "^[[", "\\e[", "\\033[", "ESC[", "\u241b[", "\ufffd[", "?[", "&#27;["]
+)
+def test_nvidia_smis_underline_is_ignored_however_pasting_mangled_it(load_text, escape):
+    matrix = "\t{0}GPU0\tGPU1\tCPU Affinity{1}\nGPU0\t X \tNV2\t0-7\nGPU1\tNV2\t X \t0-7\n"
+    assert load_text(matrix.format(f"{escape}4m", f"{escape}0m")) == load_text(
+        matrix.format("", "")
+    )
+
+
+@pytest.mark.parametrize("prompt", ["$", "me@login:~$", "[root@login ~]#", "login %", "```"])
+def test_a_prompt_around_what_scontrol_printed_is_ignored(load_text, prompt):
+    printed = "SwitchName=a Level=0 Nodes=n[1-2]\n"
+    pasted = f"Our racks\n{prompt} scontrol show topology node=n1\n{printed}{prompt}\n"
+    assert load_text(pasted) == load_text(printed)
+
+
+def test_slurms_yaml_gives_its_default_topology(load_text):
+    text = """---
+- topology: other
+  flat: true
+- topology: racks
+  cluster_default: true
+  tree:
+    switches:
+      - switch: core
+        children: r[1-2]
+      - {switch: r1, nodes: "a[01-02]"}
+      - {switch: r2, nodes: [b1, b2]}
+"""
+    conf = (
+        "SwitchName=core Switches=r[1-2]\nSwitchName=r1 Nodes=a[01-02]\nSwitchName=r2 Nodes=b1,b2"
+    )
+    assert load_text(text) == load_text(conf)
+
+
+def test_slurms_islands_each_have_a_tree(load_text):
+    topology = load_text("SwitchName=a Nodes=x[1-2]\nSwitchName=b Nodes=y[1-3],x2")
+    assert [len(island.hosts) for island in topology.islands] == [2, 3]
+    assert topology.tree.depth_first() == ["a", "x1", "x2", "b", "y1", "y2", "y3"]
+    assert topology_from_json(topology_to_json(topology)) == topology
+    assert "y3" in draw_topology(topology)
+    with pytest.raises(InputError, match="islands"):
+        topology.tree.path("x1", "y1")
+
+
+@pytest.mark.parametrize("switch", [{}, {"cli_input": "commands.txt"}])
+def test_an_older_p4_tutorial_wires_its_hosts_first_and_sorts_links_as_text(load_text, switch):
+    links = [["s2", "s1"], ["s1", "h2"], ["h3", "s2"], ["h10", "s1"]]
+    file = {"hosts": ["h2", "h3", "h10"], "switches": {"s1": switch, "s2": {}}, "links": links}
+    tree = load_text(json.dumps(file)).tree
+    assert [tree.port_towards("s1", node) for node in ("h10", "h2", "s2")] == [1, 2, 3]
+    assert [tree.port_towards("s2", node) for node in ("h3", "s1")] == [1, 2]
+
+
+@pytest.mark.parametrize("default", [{"default": {"bw": 10, "weight": 2}}, {"default_bw": 10}])
+def test_p4app_gives_its_nodes_ports_and_links(load_text, default):
+    links = [["s1", "r1", {"bw": 0.5, "delay": "2ms", "loss": 1}], ["s1", "h1", {"port1": 7}]]
+    nodes = {"hosts": {"h1": {}}, "switches": {"s1": {"cli_input": "x"}}, "routers": {"r1": {}}}
+    file = {"p4_src": "a.p4", "topology": nodes | default | {"links": links}}
+    topology = load_text(json.dumps(file))
+    assert topology.switches == (Switch("s1"), Switch("r1", aggregates=False))
+    assert topology.links == (Link("s1", 1, "r1", 1, 5e5, 0.002, 0.01), Link("h1", 0, "s1", 7, 1e7))

@@ -6,8 +6,9 @@ Every parser raises InputError, with examples of the right form, for text that i
 import math
 import re
 from collections.abc import Mapping
-from datetime import datetime
+from contextlib import suppress
 
+from netfold.dates import date_order_of, needs_order, parse_date
 from netfold.errors import InputError
 
 _QUANTITY = re.compile(r"\s*(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*([^\d\s.,]*)\s*", re.IGNORECASE)
@@ -83,10 +84,12 @@ def parse_deadline(text: str, start_at: float) -> float:
         return start_at + parse_duration_s(text)
     except InputError:
         pass
-    try:
-        return datetime.fromisoformat(text).timestamp()
-    except ValueError:
-        raise InputError(f"{text!r} is not a deadline like 90m or 2030-01-31T18:00") from None
+    order = date_order_of([text := text.strip()])
+    with suppress(ValueError):
+        if date := parse_date(text, order):
+            return date.timestamp()
+    doubt = "; its day and month could be either way round" * (needs_order(text) and not order)
+    raise InputError(f"{text!r} is not a deadline like 90m or 2030-01-31T18:00{doubt}")
 
 
 def _format(value: float, steps: list[tuple[float, str]]) -> str:

@@ -26,7 +26,7 @@ async def forecast(
     job, (start_at, hosts, reason) = await scheduler.forecast(caller.tenant, spec)
     wait_s = None if start_at is None else max(0, start_at - job.submitted_at)
     switches = list(controller.manager.network.switches)
-    if routes and routes.depth.keys() >= set(hosts):
+    if routes and routes.joins(hosts):
         on_the_way = {node for host in hosts for node in routes.path(hosts[0], host)}
         on_the_way |= {routes.parent(host) or "" for host in hosts}
         switches = [name for name in switches if name in on_the_way]
@@ -53,7 +53,7 @@ def _profile(controller: Controller, job: Job, hosts: tuple[str, ...]) -> Profil
     """Builds the job's profile from its spec, and from the tenant's last job of that name."""
     spec, network = job.spec, controller.manager.network
     link_bps = network.link_bps
-    if (routes := network.routes) and hosts and routes.depth.keys() >= set(hosts):
+    if (routes := network.routes) and hosts and routes.joins(hosts):
         links = {link for host in hosts for link in routes.path_links(hosts[0], host)}
         link_bps = min((link.rate_bps or link_bps for link in links), default=link_bps)
     slot_bytes = controller.manager.limits.slot_bytes

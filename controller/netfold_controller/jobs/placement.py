@@ -33,7 +33,7 @@ class HostPool:
             host.name: HostCapacity(
                 seats=len(host.devices),
                 gpus=sum(device.kind == "accelerator" for device in host.devices),
-                switch_path=tuple(tree.path(host.name, tree.root)[1:]) or ("",),
+                switch_path=tuple(tree.path(host.name, tree.root_of(host.name))[1:]) or ("",),
             )
             for host in topology.hosts
         }
@@ -46,6 +46,17 @@ class HostPool:
         for name, capacity in self.hosts.items():
             racks[capacity.switch_path].append(name)
         return dict(racks)
+
+    @cached_property
+    def islands(self) -> list[set[str]]:
+        """Groups the hosts' names by their root. A job stays within one group."""
+        islands = defaultdict[str, set[str]](set)
+        for path, names in self.racks.items():
+            islands[path[-1]].update(names)
+        return list(islands.values())
+
+    def joins(self, hosts: Sequence[str]) -> bool:
+        return any(island.issuperset(hosts) for island in self.islands)
 
 
 class FreeCapacity:
@@ -81,13 +92,19 @@ class FreeCapacity:
         seats = self.seats.get(host, 0)
         return max(0, min(seats, self.gpus[host] // gpus) if gpus and seats else seats)
 
+    def most_room(self, gpus: int) -> int:
+        """Returns the most workers that one job could have now, if each needs `gpus` GPUs."""
+        rooms = (sum(self.room(host, gpus) for host in island) for island in self.site.islands)
+        return max(rooms, default=0)
+
     def fits(self, workers: int, gpus: int, pinned: Sequence[str] = ()) -> bool:
         """Returns whether a job fits now. `pinned` is each rank's host, if the job names them."""
         if pinned:
-            return all(self.room(host, gpus) >= count for host, count in Counter(pinned).items())
+            have_room = (self.room(host, gpus) >= n for host, n in Counter(pinned).items())
+            return all(have_room) and self.site.joins(pinned)
         if workers > self.total_seats:
             return False
-        return not gpus or workers <= sum(self.room(host, gpus) for host in self.seats)
+        return (not gpus and len(self.site.islands) == 1) or workers <= self.most_room(gpus)
 
 
 def place(

@@ -125,8 +125,11 @@ class Queue:
                 )
             if (count := request.hosts.count(host)) > (room := idle.room(host, request.gpus)):
                 return f"it needs {count} workers{each} on {host}, which has room for {room}"
-        room = sum(idle.room(host, request.gpus) for host in self.site.hosts)
-        return f"it needs {request.workers} workers{each}, and the cluster has room for {room}"
+        if request.hosts:
+            return "its hosts are on islands that no switch joins"
+        where = "the cluster" if len(self.site.islands) <= 1 else "the largest island"
+        room = idle.most_room(request.gpus)
+        return f"it needs {request.workers} workers{each}, and {where} has room for {room}"
 
     def add(self, request: QueuedJob) -> None:
         self.waiting[request.id] = request

@@ -41,6 +41,8 @@ def choose_tree(group: Registration, network: Network, limits: Limits) -> Tree:
         unknown = group.members[hosts.index("")]
         refusal = f"the topology has no host {unknown.node!r} at {unknown.host}"
         return Tree({}, hosts, order, link_bps, refusal=refusal)
+    elif not routes.joins(hosts):
+        return Tree({}, hosts, order, link_bps, refusal="its hosts are on different islands")
     else:
         order = ring_order(shape, hosts)
         children = _aggregate_along(routes, hosts, set(network.switches))
@@ -126,6 +128,7 @@ def _aggregate_along(
     on_paths = {node for host in hosts for node in routes.path(hosts[0], host)}
     top = min(on_paths, key=lambda node: routes.depth[node])
     candidates = sorted(
-        aggregating, key=lambda name: (name not in on_paths, len(routes.path(top, name)), name)
+        (name for name in aggregating if routes.joins([top, name])),
+        key=lambda name: (name not in on_paths, len(routes.path(top, name)), name),
     )
     return summed_at(candidates[0]) if candidates else {}

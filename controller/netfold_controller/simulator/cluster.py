@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from netfold.collective.control.messages import Needs, Progress, RankAddress, Registration
 from netfold.topology import topology_to_json
-from netfold_controller.jobs.placement import HostPool
+from netfold_controller.jobs.placement import FreeCapacity, HostPool
 from netfold_controller.jobs.queue import Queue, QueuedJob
 from netfold_controller.memory.groups import GroupRecord, Owner
 from netfold_controller.memory.policies import Demand
@@ -41,6 +41,7 @@ class SimulatedCluster:
         self._round_trip_s = scenario.round_trip_s
         self._limits = scenario.limits
         self.site = HostPool.from_topology(topology) if topology else None
+        self._max_workers = FreeCapacity(self.site).most_room(gpus=0) if self.site else math.inf
         self.switches = [s.name for s in topology.switches if s.aggregates] if topology else ["s1"]
         addresses = {
             h.name: _NO_ADDRESS + n for n, h in enumerate(topology.hosts if topology else (), 1)
@@ -60,7 +61,7 @@ class SimulatedCluster:
         return Queue(self.site) if self.site else _UnlimitedHostsQueue()
 
     def fits(self, job: TraceJob) -> bool:
-        return not self.site or job.workers <= sum(m.seats for m in self.site.hosts.values())
+        return job.workers <= self._max_workers
 
     def demands(self, group_id: str, job: SimulatedJob, hosts: tuple[str, ...]) -> GroupDemands:
         """Registers a job's group as the controller would, and returns what a policy would see.

@@ -138,6 +138,8 @@ class Study:
     def notes(self, capacity: dict[str, int]) -> list[str]:
         """Returns the omissions, assumptions and limits behind the metrics."""
         notes = [f"{count_of(n, 'row')} left out: {why}" for why, n in self.left_out.items()]
+        if rounded_up := self.trace.rounded_up:
+            notes.append(f"{count_of(rounded_up, 'job')}: part of a GPU counts as one worker")
         notes += self._assumptions
         refusals = Counter(outcome.refusal for outcome in self.ring.outcomes if outcome.refusal)
         notes += [f"{count_of(n, 'job')}: on the ring, as {why}" for why, n in refusals.items()]

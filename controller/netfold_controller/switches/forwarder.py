@@ -18,7 +18,7 @@ def entries(network: Network, name: str) -> Iterator[SwitchEntry]:
     if not (switch.bridges and routes):
         return
     for node, endpoint in [*network.hosts.items(), *network.switches.items()]:
-        if node != name:
+        if node != name and routes.joins([name, node]):
             port = network.port_towards(name, node)
             yield table_entry(HOSTS, {"mac": endpoint.mac_number}, "forward", port=port)
     ports = sorted(link.port_of(name) for link in routes.links if name in (link.a, link.b))

@@ -62,6 +62,8 @@ class EmulatedFabric(Fabric):
     ) -> None:
         if not topology.switches:
             raise InputError("the topology has no switch to join its hosts")
+        if len(topology.islands) > 1:
+            raise InputError("the lab builds one network; join the islands, or keep one")
         self.topology, self.namespaces, self._kind = topology, namespaces, options.kind
         self._interfaces, self._loss = interfaces or {}, options.loss
         self._takes_interfaces = options.takes_interfaces

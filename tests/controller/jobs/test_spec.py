@@ -47,7 +47,8 @@ def test_what_yaml_would_misread_stays_as_it_was_written(read):
         ("time_limit: 1:30", "job.yaml:4: time_limit: '1:30' is not a duration"),
         ("deadline: 1:30", "job.yaml:4: deadline: '1:30' is not a deadline"),
         ("deadline: 1900000000", "more than ten years"),
-        ("deadline: 01/02/2030", "is not a deadline"),
+        ("deadline: 01/02/2030", "could be either way round"),
+        ("deadline: 31 Jan 18:00", "is not a deadline"),
         ("deadline: 9999-12-31T23:59:59.999999Z", "out of the range of dates"),
         ("retries: no", "job.yaml:4: retries: expected a whole number"),
         ("environment:\n  A:", "job.yaml:5: environment.A: expected text, found nothing"),
@@ -104,3 +105,19 @@ def test_the_published_schema_is_current_and_judges_files_as_we_do():
     for wrong in ({"dedline": "9m"}, {"workers": 0}, {"retries": 101}):
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(yaml.safe_load(MINIMAL) | wrong, schema)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "31 Jan 2040 18:00",
+        "2040/01/31 18:00",
+        "January 31, 2040 6pm",
+        "31/01/2040 18:00",
+        "1/31/2040 6:00 PM",
+        "31.01.2040 18:00",
+    ],
+)
+def test_a_deadline_is_read_as_people_write_it(read, written):
+    iso = read(MINIMAL + "deadline: 2040-01-31 18:00").deadline
+    assert read(MINIMAL + f"deadline: {written}").deadline == iso

@@ -60,6 +60,8 @@ _SAME = {
     "month first": _days("3/{day}/26 {time}"),
     "dotted dates": _days("{day}.03.2026 {time}"),
     "month names": _days('"Mar {day}, 2026 {time}"'),
+    "GMT and an offset": _days("{day} Mar 2026 {time} UTC").replace("12:00 UTC", "14:00 GMT+2"),
+    "a prompt after it": f"me@login:~$ cat jobs.csv\n{_CLEAN}me@login:~$\n",
     "time zones": _days("2026-03-{day} {time}Z").replace("12:00Z", "14:00+02:00"),
 }
 
@@ -71,7 +73,12 @@ def test_a_file_from_a_spreadsheet_gives_the_clean_files_jobs(load, content):
 
 _BAD = {
     r"trace.csv:3: row 3, column 3 \(workers\): expected a number": _CLEAN.replace(",8,", ",x,"),
-    "row 2, column 3 .* whole number": _CLEAN.replace(",4,", ",4.5,"),
+    "row 2, column 4 .* whole number": "submit,workers,duration,priority\n0,4,9,1.5",
+    "none of the forms of trace .*sacct": '[{"jobid": "j1", "attempts": []}]',
+    "none of the forms of trace .* Philly": '{"meta": {}, "jobs": [{"job_id": 7}]}',
+    "none of the forms of trace .* history": '{"job": 1}\n{"job": 2}\n',
+    "none of the forms of trace .* CSV": "<jobs>\n<job/>\n</jobs>",
+    "which cell holds a bar": "Comment|Account|Extra|Submit|Elapsed|AllocTRES\na|b|c|d|0|9|gpu=4",
     "row 2, column 3 .* from 0 to 4096": _CLEAN.replace(",4,", ",5000,"),
     "row 3, column 4 .* from 0 to": _CLEAN.replace("5400", "-5"),
     "row 3, column 4 .* H:MM:SS": _CLEAN.replace("5400", "1:30"),
@@ -213,3 +220,49 @@ def test_a_history_carries_a_jobs_overlap_and_an_older_one_has_none(tmp_path):
     for name in ("history.json", "history.csv"):
         jobs = load_trace(tmp_path / name).jobs
         assert [(job.overlap_s, job.tail_share) for job in jobs] == [(0, 1), (2, 0.25)]
+
+
+@pytest.mark.parametrize("state", ["REQUEUED", "NODE_FAIL", "TIMEOUT"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_every_attempt_of_a_requeued_job_counts_and_its_steps_do_not(load, state, order):
+    attempts = [
+        f"9|0|10|70|gres/gpu=4|{state}\n9|11|11|69|gres/gpu=4|CANCELLED\n",
+        "9|70|70|670|gres/gpu=8|COMPLETED\n9.batch|70|70|670|gres/gpu=8|COMPLETED\n",
+    ]
+    trace = load("JobID|Submit|Start|End|AllocTRES|State\n" + "".join(attempts[::order]))
+    assert [(job.workers, job.duration_s) for job in trace.jobs] == [(4, 60), (8, 600)]
+    assert trace.left_out == {"a step of a job": 2}
+
+
+def test_without_times_the_state_shows_that_a_job_was_requeued(load):
+    rows = "9|0|1:00|gres/gpu=4|PREEMPTED\n9|99|2:00|gres/gpu=4|COMPLETED\n"
+    trace = load("JobID|Submit|Elapsed|AllocTRES|State\n" + rows)
+    assert [job.duration_s for job in trace.jobs] == [60, 120]
+
+
+@pytest.mark.parametrize("end", ["", "|"], ids=["parsable2", "parsable"])
+def test_a_bar_may_stand_in_any_of_saccts_columns_of_free_text(load, end):
+    rows = [
+        "JobID|JobName|Account|Constraints|Submit|Elapsed|AllocTRES|SubmitLine",
+        "1|plain|lab||0|1:00|gres/gpu=4|sbatch a",
+        "2|a|b|lab|v100|a100|h100|5|2:00|gres/gpu=4|sbatch --wrap 'x | y'",
+        "3|c|lab||9|3:00|gres/gpu=4|sbatch a || b",
+    ]
+    jobs = load("".join(f"{row}{end}\n" for row in rows)).jobs
+    assert [(j.tenant, j.submit_s, j.duration_s) for j in jobs] == [
+        ("lab", 0, 60),
+        ("lab", 5, 120),
+        ("lab", 9, 180),
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "submit,gpus,duration\n0,0.25,9\n1,2.0,9\n2,0.5,0\n",
+        "Submit|AllocTRES|Elapsed\n0|cpu=1,gres/shard=2|9\n1|gres/gpu=2|9\n",
+    ],
+)
+def test_part_of_a_gpu_is_one_worker_and_is_counted(load, text):
+    trace = load(text)
+    assert ([job.workers for job in trace.jobs], trace.rounded_up) == ([1, 2], 1)

@@ -30,6 +30,7 @@ from netfold.files.fields import (
     Size,
     suggestion,
 )
+from netfold.files.forms import mentions_key, other_form
 from netfold.files.text import read_text
 from netfold.files.writing import require_folders, write_file, write_json
 
@@ -43,6 +44,8 @@ __all__ = [
     "Rate",
     "Size",
     "is_json",
+    "mentions_key",
+    "other_form",
     "parse_json",
     "parse_json_or_yaml",
     "parse_yaml",

@@ -71,6 +71,10 @@ class Document:
             location, cause = max(related, key=lambda problem: len(problem[0]))
             raise self.error(location, cause) from None
 
+    def has_key(self, *keys: str) -> bool:
+        """Says whether the data is a mapping with one of these keys, in any letter case."""
+        return isinstance(self.data, dict) and any(str(key).lower() in keys for key in self.data)
+
     def require_at_most(self, count: int, key: str) -> None:
         """Raises InputError if the section `key` has more than `count` items.
 
@@ -124,7 +128,7 @@ class Document:
             return self._within_data((*location, details["ctx"]["key"])), details["msg"]
         if kind == "value_error":
             return self._within_data(location), str(details["ctx"]["error"])[:500]
-        found = "nothing" if details["input"] is None else reprlib.repr(details["input"])
+        found = _described(details["input"])
         rule = details["msg"].removeprefix("Input ").replace(" after validation", "")
         rule = f"expected {_EXPECTED[kind]}" if kind in _EXPECTED else rule[0].lower() + rule[1:]
         return self._within_data(location), f"{rule}, found {found}"
@@ -138,6 +142,15 @@ class Document:
                 steps.append(step)
                 value = value[step]
         return steps
+
+
+def _described(value: object) -> str:
+    """A section is named and not shown, since it may be the whole file."""
+    if value and isinstance(value, dict):
+        return "keys and values"
+    if value and isinstance(value, list):
+        return f"a list of {len(value):,}"
+    return "nothing" if value is None else reprlib.repr(value)
 
 
 def read_yaml(path: str | Path) -> Document:

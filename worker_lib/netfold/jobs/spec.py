@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -28,6 +28,7 @@ MAX_JOB_CHARACTERS = 2**16
 MAX_DURATION_S = 10 * 365 * 86400
 # This validation context skips the size limit, since a stored job has grown by its defaults.
 STORED_JOB = {"accepted": True}
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _MAX_YEAR = 2200
 _MAX_FILE_BYTES = 2**20
 
@@ -84,7 +85,7 @@ def _deadline(text: str) -> str:
             raise ValueError(f"{text!r} is more than ten years; write a date as 2030-01-31T18:00")
         if is_duration:
             return text
-        if (moment := datetime.fromisoformat(text).astimezone(UTC)).year <= _MAX_YEAR:
+        if (moment := _EPOCH + timedelta(seconds=parse_deadline(text, 0))).year <= _MAX_YEAR:
             return moment.isoformat()
     raise ValueError(f"{text!r} is out of the range of dates")
 

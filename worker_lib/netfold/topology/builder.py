@@ -109,8 +109,13 @@ class TopologyBuilder:
             a, b = b, a
         self._links.append(_PendingLink(a, b, rate_bps, delay_s, loss))
 
-    def build(self, make_error: MakeError, routing: Routing = "tree") -> Topology:
-        """Assigns the ports that were left open, and checks that all nodes are connected."""
+    def build(
+        self, make_error: MakeError, routing: Routing = "tree", islands: bool = False
+    ) -> Topology:
+        """Assigns the ports that were left open, and checks that all nodes are connected.
+
+        With `islands`, it is enough that each host has a switch.
+        """
         if not self._hosts:
             raise make_error("the topology has no hosts")
         counters = {host: itertools.count(0) for host in self._hosts}
@@ -124,13 +129,13 @@ class TopologyBuilder:
         links = [Link(c.a.node, port(c.a), c.b.node, port(c.b), *c[2:]) for c in self._links]
         hosts, switches = tuple(self._hosts.values()), tuple(self._switches.values())
         topology = Topology(hosts, switches, tuple(links), routing)
-        self._check_connected(topology)
+        self._check_connected(topology, islands)
         return topology
 
-    def _check_connected(self, topology: Topology) -> None:
+    def _check_connected(self, topology: Topology, islands: bool) -> None:
         first = topology.hosts[0].name
         start = next((link.b for link in topology.links_of(first)), first)
         reached = topology.hops_from(start)
         for node, make_error in self._node_errors.items():
-            if node not in reached:
+            if node not in reached and not (islands and topology.links_of(node)):
                 raise make_error(f"no path through switches joins {first} and {node}; add a link")

@@ -1,7 +1,8 @@
 """A topology's nodes and links, indexed for look-up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 from netfold.errors import InputError
 from netfold.files import suggestion
@@ -47,6 +48,29 @@ class TopologyGraph:
                     if peer in switches:
                         frontier.append(peer)
         return hops
+
+    @cached_property
+    def islands(self) -> tuple[Self, ...]:
+        """The parts that no switch joins. A host with a link to several is on the first."""
+        found: list[set[str]] = []
+        seen: set[str] = set()
+        for switch in self._switches:
+            if switch not in seen:
+                found.append(self.hops_from(switch).keys() - seen)
+                seen |= found[-1]
+        return tuple(map(self._part, found)) if len(found) > 1 else (self,)
+
+    @property
+    def largest_island(self) -> Self:
+        return max(self.islands, key=lambda island: sum(len(h.devices) for h in island.hosts))
+
+    def _part(self, nodes: set[str]) -> Self:
+        return replace(
+            self,
+            hosts=tuple(host for host in self.hosts if host.name in nodes),
+            switches=tuple(switch for switch in self.switches if switch.name in nodes),
+            links=tuple(link for link in self.links if link.a in nodes and link.b in nodes),
+        )
 
     @cached_property
     def _peers(self) -> dict[str, list[str]]:

@@ -15,8 +15,8 @@ Routing = Literal["tree", "shortest"]
 class Topology(TopologyGraph):
     """A cluster's hosts, switches and links, and the way that traffic is routed over them.
 
-    In a topology from `load_topology`, names and ports are unique and all nodes are connected. The
-    constructor itself checks nothing.
+    In a topology from `load_topology`, names and ports are unique and all nodes are connected,
+    unless its file allows islands. The constructor itself checks nothing.
     """
 
     routing: Routing = "tree"  # what the mapper assumes; the lab always uses the spanning tree

@@ -12,7 +12,8 @@ _NVLINK_BPS = 25 * 8e9
 _PCIE_BPS = {"PIX": 24 * 8e9, "PXB": 24 * 8e9, "PHB": 16 * 8e9, "NODE": 12 * 8e9, "SYS": 8 * 8e9}
 _PCIE_BPS["SOC"] = _PCIE_BPS["SYS"]  # its name in older drivers
 
-_UNDERLINE = re.compile(r"\x1b?\[\d{1,2}m")  # printed even into a pipe
+# The heading is underlined even in a pipe, and pasting turns the escape into ^[, \e, ESC and more.
+_UNDERLINE = re.compile(r"^.{0,24}?\dm(?=\s*GPU\d)|\x1b?\[[\d;]*m", re.MULTILINE)
 _GPU = re.compile(r"GPU\d+")
 
 

@@ -13,7 +13,8 @@ from netfold.topology.model import Topology
 from netfold.topology.spec import Delay
 
 _SWITCH_PORT = re.compile(r"(.+)-p(\d{1,5})")
-_OUR_KEYS = {"version", "routing", "defaults", "devices", "bus", "slots", "aggregates"}
+_OUR_KEYS = {"version", "routing", "islands", "defaults", "devices", "bus", "slots", "aggregates"}
+_THEIR_KEYS = {"ip", "mac", "commands", "runtime_json", "cli_input", "program"}
 
 
 def _in_milliseconds(delay: Any) -> Any:
@@ -43,8 +44,9 @@ class _TutorialFile(ForeignModel):
 def is_p4_tutorial(data: Any) -> bool:
     """Says whether parsed JSON is a P4 tutorial's topology.
 
-    Such a file has none of netfold's keys, and has something that netfold's format never has: a
-    host's address, a `-p1` port or a link of more than two items.
+    Such a file has none of netfold's keys, and has something of the tutorials' own: a key such as a
+    host's address, a `-p1` port, a link of more than two items, or their older layout, which is a
+    list of hosts beside a mapping of switches.
     """
     if not isinstance(data, dict) or not isinstance(data.get("links"), list):
         return False
@@ -54,8 +56,10 @@ def is_p4_tutorial(data: Any) -> bool:
     names = {str(name) for each in sections if isinstance(each, dict | list) for name in each}
     links = [link for link in data["links"] if isinstance(link, list)]
     ends = {str(end) for link in links for end in link} - names
+    is_older = list(map(type, sections)) == [list, dict] and len(links) == len(data["links"])
     return keys.isdisjoint(_OUR_KEYS) and (
-        "ip" in keys
+        not keys.isdisjoint(_THEIR_KEYS)
+        or (is_older and not ends and ".." not in "".join(names))
         or any(len(link) > 2 for link in links)
         or any(map(_SWITCH_PORT.fullmatch, ends))
     )
@@ -68,11 +72,24 @@ def topology_from_p4_tutorial(document: Document) -> Topology:
         builder.add_node(Host(name), partial(document.error, ("hosts", name)))
     for name in file.switches:
         builder.add_node(Switch(name), partial(document.error, ("switches", name)))
-    for index, link in enumerate(file.links):
+    for index, link in _in_order_of_ports(file):
         rate_bps = link.megabits_a_second and link.megabits_a_second * 1e6
         make_error = partial(document.error, ("links", index))
         builder.add_link(_end(link.a), _end(link.b), make_error, rate_bps, link.delay_s)
     return builder.build(partial(document.error, ()))
+
+
+def _in_order_of_ports(file: _TutorialFile) -> list[tuple[int, _TutorialLink]]:
+    """The older tutorials name no ports. They wire hosts first, and sort links by their names."""
+    hosts, numbered = set(file.hosts), list(enumerate(file.links))
+    if any(_SWITCH_PORT.fullmatch(end) for link in file.links for end in (link.a, link.b)):
+        return numbered
+
+    def order(item: tuple[int, _TutorialLink]) -> tuple[bool, str]:
+        ends = item[1].a, item[1].b
+        return hosts.isdisjoint(ends), "".join(sorted(ends))
+
+    return sorted(numbered, key=order)
 
 
 def _end(text: str) -> LinkEnd:

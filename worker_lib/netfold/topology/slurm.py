@@ -1,11 +1,15 @@
-"""Reads Slurm's topology.conf, in its tree form, and what `scontrol show topology` prints."""
+"""Reads Slurm's topology.conf and topology.yaml, and what `scontrol show topology` prints."""
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BeforeValidator, RootModel
 
 from netfold.errors import InputError
-from netfold.files import suggestion
+from netfold.files import Document, FileModel, ForeignModel, suggestion
 from netfold.topology.builder import MAX_HOSTS, LinkEnd, MakeError, TopologyBuilder, line_errors
 from netfold.topology.elements import Host, Switch
 from netfold.topology.model import Topology
@@ -14,38 +18,100 @@ from netfold.topology.model import Topology
 _KEYS = {key.lower(): key for key in ("SwitchName", "Switches", "Nodes", "LinkSpeed", "Level")}
 _LIST_ITEM = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])+")
 _SPAN = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
+# A shell's prompt or a code fence, which people copy along with what was printed.
+_PASTED = re.compile(r"```|[^=#]*[$%>\u276f](\s|$)|[^=#]*@[^=#]*#(\s|$)|(ba)?sh-[\d.]+#")
+_NO_SWITCHES = "this is a {} topology, which names no switches; use the tree form"
+
+
+class _Entry(NamedTuple):
+    switch: str
+    nodes: str
+    children: str
+    make_error: MakeError
+
+
+_Hostlist = Annotated[
+    str, BeforeValidator(lambda v: ",".join(map(str, v)) if isinstance(v, list) else v or "")
+]
+
+
+class _YamlSwitch(FileModel):
+    switch: str
+    children: _Hostlist = ""
+    nodes: _Hostlist = ""
+
+
+class _YamlTree(ForeignModel):
+    switches: list[_YamlSwitch]
+
+
+class _YamlTopology(ForeignModel):
+    cluster_default: bool = False
+    tree: _YamlTree | None = None
+    block: Any = None
+
+
+class _YamlTopologies(RootModel[list[_YamlTopology]]):
+    """topology.yaml may define several, for different partitions."""
 
 
 def is_slurm(text: str) -> bool:
     return bool(re.search(r"^[^#\n]*\b(SwitchName|BlockName) *=", text, re.I | re.M))
 
 
+def is_slurm_yaml(data: Any) -> bool:
+    return isinstance(data, list) and any(isinstance(x, dict) and "topology" in x for x in data)
+
+
 def topology_from_slurm(text: str, source: str) -> Topology:
-    builder, entries = TopologyBuilder(), []
+    entries: list[_Entry] = []
     for number, line in _logical_lines(text):
+        if not entries and "=" not in line:
+            continue  # It is a title.
         settings = _settings(line, make_error := line_errors(source, number))
-        builder.add_node(Switch(settings["SwitchName"]), make_error)
-        entries.append((settings, make_error))
-    hosts: set[str] = set()
-    for settings, make_error in entries:
-        switch = LinkEnd(settings["SwitchName"])
         # scontrol gives each switch a Level, and lists above level 0 the nodes further down.
         nodes = settings.get("Nodes", "") if settings.get("Level", "0") == "0" else ""
+        children = settings.get("Switches", "")
+        entries.append(_Entry(settings["SwitchName"], nodes, children, make_error))
+    return _build(entries, source)
+
+
+def topology_from_slurm_yaml(document: Document) -> Topology:
+    """Reads the cluster's default topology, or else the first."""
+    defined = document.parse(_YamlTopologies).root
+    index = next((index for index, each in enumerate(defined) if each.cluster_default), 0)
+    if not (tree := defined[index].tree):
+        form = "block" if defined[index].block else "flat"
+        raise document.error([index], _NO_SWITCHES.format(form))
+    entries = [
+        _Entry(
+            s.switch, s.nodes, s.children, partial(document.error, (index, "tree", "switches", n))
+        )
+        for n, s in enumerate(tree.switches)
+    ]
+    return _build(entries, document.source)
+
+
+def _build(entries: Sequence[_Entry], source: str) -> Topology:
+    builder, hosts = TopologyBuilder(), set[str]()
+    for entry in entries:
+        builder.add_node(Switch(entry.switch), entry.make_error)
+    for switch, nodes, children, make_error in entries:
         for name in _expand_hostlist(nodes, make_error):
             if name not in hosts:  # a node may hang from several switches
                 hosts.add(name)
                 builder.add_node(Host(name), make_error)
-            builder.add_link(LinkEnd(name), switch, make_error)
-        for name in _expand_hostlist(settings.get("Switches", ""), make_error):
-            builder.add_link(LinkEnd(name), switch, make_error)
-    return builder.build(lambda cause: InputError(f"{source}: {cause}"))
+            builder.add_link(LinkEnd(name), LinkEnd(switch), make_error)
+        for name in _expand_hostlist(children, make_error):
+            builder.add_link(LinkEnd(name), LinkEnd(switch), make_error)
+    return builder.build(lambda cause: InputError(f"{source}: {cause}"), islands=True)
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Yields numbered lines without comments, joining those that end in a backslash."""
     parts: list[str] = []
     for number, line in enumerate([*text.split("\n"), ""], start=1):
-        content = line.partition("#")[0].rstrip()
+        content = "" if _PASTED.match(line[:200]) else line.partition("#")[0].rstrip()
         parts.append(content.removesuffix("\\"))
         if not content.endswith("\\"):
             if joined := "".join(parts).strip():
@@ -58,7 +124,7 @@ def _settings(line: str, make_error: MakeError) -> dict[str, str]:
     for word in re.sub(r" ?([=,]) ?", r"\1", " ".join(line.split())).split():
         written, equals, value = word.partition("=")
         if written.lower() in ("blockname", "blocksizes"):
-            raise make_error("this is a block topology, which names no switches; use the tree form")
+            raise make_error(_NO_SWITCHES.format("block"))
         if not equals:
             raise make_error(f"expected Key=value, found {word[:80]!r}")
         if (key := _KEYS.get(written.lower())) is None:

@@ -119,6 +119,7 @@ class Defaults(FileModel):
 class _TopologySpec(FileModel):
     version: int = 1
     routing: Annotated[Routing, ANY_CASE] = "tree"
+    islands: bool = False
     defaults: Defaults = Defaults()
     hosts: Annotated[dict[str, _HostSpec], BeforeValidator(_by_name)]
     switches: Annotated[dict[str, _SwitchSpec], BeforeValidator(_by_name)] = Field(
@@ -147,7 +148,7 @@ def topology_from_document(document: Document) -> Topology:
         quality = [setting(link, key) for key in ("rate", "delay", "loss")]
         for a, b in itertools.product(*(_ends(end, make_error) for end in link.ends)):
             builder.add_link(a, b, make_error, *quality)
-    return builder.build(partial(document.error, ()), spec.routing)
+    return builder.build(partial(document.error, ()), spec.routing, spec.islands)
 
 
 def _expand(pattern: str, make_error: MakeError) -> list[str]:
@@ -237,4 +238,5 @@ def topology_to_json(topology: Topology) -> dict[str, Any]:
         for link in topology.links
     ]
     spec = _TopologySpec(routing=topology.routing, hosts=hosts, switches=switches, links=links)
-    return spec.model_dump(mode="json", exclude={"defaults"})
+    data = spec.model_dump(mode="json", exclude={"defaults", "islands"})
+    return data | {"islands": True} if len(topology.islands) > 1 else data

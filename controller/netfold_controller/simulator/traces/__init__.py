@@ -4,14 +4,15 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from netfold.dates import DateOrder
 from netfold.errors import InputError
-from netfold.files import parse_json, read_text
+from netfold.files import mentions_key, other_form, parse_json, read_text
 from netfold_controller.simulator.traces.columns import find_columns
 from netfold_controller.simulator.traces.history import read_history
-from netfold_controller.simulator.traces.notation import DateOrder, DecimalMark
+from netfold_controller.simulator.traces.notation import DecimalMark
 from netfold_controller.simulator.traces.philly import is_philly, read_philly
 from netfold_controller.simulator.traces.table import find_table
-from netfold_controller.simulator.traces.trace import ClusterTrace, TraceJob
+from netfold_controller.simulator.traces.trace import FORMS, ClusterTrace, TraceJob
 from netfold_controller.simulator.traces.with_header import read_with_header
 
 __all__ = ["ClusterTrace", "TraceJob", "load_trace"]
@@ -32,6 +33,8 @@ def load_trace(
     """
     text, mapping = read_text(path), columns or {}
     if _JSON.match(text):
+        if ":" in text and not mentions_key(text, "jobs", "arrived_at"):
+            raise other_form(str(path), "trace", FORMS)
         return read_history(parse_json(text, str(path)))
 
     def score(cells: Sequence[str]) -> float:

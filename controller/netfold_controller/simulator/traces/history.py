@@ -5,9 +5,10 @@ from typing import Annotated
 
 from pydantic import Field, RootModel
 
-from netfold.files import Document, FileModel, ForeignModel
+from netfold.files import Document, FileModel, ForeignModel, other_form
 from netfold.jobs.spec import MAX_WORKERS
 from netfold_controller.simulator.traces.trace import (
+    FORMS,
     NEVER_RAN,
     ClusterTrace,
     TraceJob,
@@ -48,6 +49,9 @@ class _History(FileModel):
 def read_history(document: Document) -> ClusterTrace:
     """Reads the jobs that ran. Raises InputError if the document is not a history."""
     is_bare = isinstance(document.data, list)
+    match document.data:  # `sacct --json` and others have a list of jobs too.
+        case {"jobs": [dict(first), *_]} if first.keys().isdisjoint({"arrived_at", "ended_at"}):
+            raise other_form(document.source, "trace", FORMS)
     listed = document.parse(_HistoryJobList).root if is_bare else document.parse(_History).jobs
     jobs = [
         TraceJob(

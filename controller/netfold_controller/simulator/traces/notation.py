@@ -3,20 +3,17 @@
 import math
 import re
 import reprlib
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from string import ascii_letters
-from typing import Literal, cast
+from typing import Literal
 
-from dateutil import parser as dates
-
+from netfold.dates import DAY_AND_MONTH, DateOrder, needs_order, parse_date
 from netfold.units import SECONDS_PER_UNIT
 
 DecimalMark = Literal["point", "comma"]
-DateOrder = Literal["dmy", "mdy"]
 
 # A heading such as `Submit (UTC)` marks a column of seconds.
 TRACE_UNITS_S = SECONDS_PER_UNIT | {"utc": 1}
@@ -27,7 +24,6 @@ _NUMBERS = {
     "point": re.compile(r"[+-]?(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?(e[+-]?\d+)?", re.I),
     "comma": re.compile(r"[+-]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?(e[+-]?\d+)?", re.I),
 }
-_DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])\s?(\d\d?)\2\s?\d{2,4}\b")
 _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)")
 
 
@@ -86,24 +82,12 @@ class Notation:
         return date.replace(tzinfo=UTC).timestamp(), "a date with no time zone"
 
     def _date(self, text: str) -> datetime:
-        with suppress(ValueError):
-            return datetime.fromisoformat(text)
-        numeric = _DAY_AND_MONTH.match(text)
-        if numeric and not self.date_order and int(numeric[1]) != int(numeric[3]):
+        if date := parse_date(text, self.date_order):
+            return date
+        if needs_order(text) and not self.date_order:
             raise ValueError(
                 f"{text!r} could start with the day or the month; give --dates dmy or --dates mdy"
             )
-        day_first = bool(numeric) and self.date_order == "dmy"
-        with suppress(ValueError, OverflowError, Warning), warnings.catch_warnings():
-            warnings.simplefilter("error")  # The parser only warns of an unknown time zone.
-            # The parser fills a missing part from its default, which shows as a difference.
-            date, other = (
-                dates.parse(text[:100], default=datetime(2000 + n, n, n), dayfirst=day_first)
-                for n in (1, 3)
-            )
-            in_order = not numeric or date.day == int(numeric[1 if day_first else 3])
-            if date == other and in_order:
-                return cast(datetime, date)
         raise ValueError(
             f"expected seconds or a date such as 2026-01-31 14:00:00, found {reprlib.repr(text)}"
         )
@@ -112,7 +96,7 @@ class Notation:
 def looks_numeric(text: str) -> bool:
     return text.isdecimal() or bool(
         re.fullmatch(r"[+-]?[\d.,][\d.,\s'\u2019]*(e[+-]?\d+)?", text, re.I)
-        and not _DAY_AND_MONTH.match(text)
+        and not DAY_AND_MONTH.match(text)
     )
 
 
@@ -129,14 +113,3 @@ def decimal_mark_of(cells: Iterable[str], separator: str) -> DecimalMark | None:
     if any(votes.values()):
         return "point" if votes["point"] >= votes["comma"] else "comma"
     return "point" if separator == "," and not has_commas else None
-
-
-def date_order_of(cells: Iterable[str]) -> DateOrder | None:
-    """Infers whether the day or the month comes first, or returns None if no date shows it."""
-    for cell in cells:
-        if match := _DAY_AND_MONTH.match(cell):
-            if int(match[1]) > 12 or match[2] == ".":
-                return "dmy"
-            if int(match[3]) > 12:
-                return "mdy"
-    return None

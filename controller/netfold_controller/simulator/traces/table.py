@@ -13,6 +13,7 @@ from netfold.errors import InputError
 
 FOOTER = "a total or a remark"
 _TOTALS = {"total", "totals", "grand total", "sum"}
+_PROMPTS = ("$", "#", "%", ">")
 _has_words = re.compile(r"[^\W\d]{2}").search
 # The separator is the one under which a row names the most fields. Libraries that guess a dialect
 # go by the shape of the rows, and refuse files that this reads: csv.Sniffer is misled by titles,
@@ -35,7 +36,7 @@ class Row(NamedTuple):
         """Returns whether the row holds totals or prose, as people leave under a table."""
         first, *rest = self.cells
         if not any(rest):
-            return " " in first or first.startswith(("#", "```"))
+            return " " in first or first.startswith(("#", "```")) or first.endswith(_PROMPTS)
         return first.casefold().rstrip(":") in _TOTALS and not any(map(_has_words, rest))
 
 

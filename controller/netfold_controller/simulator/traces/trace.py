@@ -9,6 +9,13 @@ from dataclasses import dataclass, replace
 from netfold.errors import InputError
 
 NEVER_RAN = "no duration, as it never ran or has not finished"
+FORMS = (
+    "a table with a header, such as CSV",
+    "the output of `sacct --parsable2`",
+    "the output of `netfold history`, as CSV or JSON",
+    "ITP's CSV",
+    "Philly's .trace, as Gavel ships it",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +55,7 @@ class ClusterTrace:
     form: str
     jobs: tuple[TraceJob, ...]  # in order of submission, the first at time 0
     left_out: dict[str, int]  # rows, by reason
+    rounded_up: int = 0  # jobs that had part of a GPU
 
     @property
     def link_bps(self) -> float | None:
@@ -57,7 +65,7 @@ class ClusterTrace:
 
 
 def make_trace(
-    source: str, form: str, jobs: Iterable[TraceJob], left_out: Counter[str]
+    source: str, form: str, jobs: Iterable[TraceJob], left_out: Counter[str], rounded_up: int = 0
 ) -> ClusterTrace:
     """Builds a trace that depends neither on the order of the rows nor on their origin of time.
 
@@ -78,4 +86,4 @@ def make_trace(
     ]
     jobs.sort(key=lambda job: (job.submit_s, job.name, repr(job)))
     named = (job if job.name else replace(job, name=str(n)) for n, job in enumerate(jobs, 1))
-    return ClusterTrace(source, form, tuple(named), dict(sorted(left_out.items())))
+    return ClusterTrace(source, form, tuple(named), dict(sorted(left_out.items())), rounded_up)

@@ -1,24 +1,25 @@
 """Reads tables that have a header: ITP's, sacct's, `netfold history --csv`, or any other CSV."""
 
+import math
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
+from netfold.dates import DateOrder, date_order_of
 from netfold.errors import InputError
-from netfold.files import suggestion
+from netfold.files import other_form, suggestion
 from netfold.jobs.spec import MAX_WORKERS
+from netfold_controller.simulator.traces import sacct
 from netfold_controller.simulator.traces.columns import Column, find_columns
 from netfold_controller.simulator.traces.notation import (
-    DateOrder,
     DecimalMark,
     Notation,
-    date_order_of,
     decimal_mark_of,
 )
-from netfold_controller.simulator.traces.sacct import are_steps, gpus_in
 from netfold_controller.simulator.traces.table import FOOTER, Row, TraceTable
 from netfold_controller.simulator.traces.trace import (
+    FORMS,
     NEVER_RAN,
     ClusterTrace,
     TraceJob,
@@ -51,6 +52,9 @@ def read_with_header(
     """
     columns = _choose_columns(table, mapping)
     rows = [row for row in table.rows() if row.cells != table.first.cells]
+    if table.separator == "|":
+        read = [column.position for column in columns.values()]
+        rows = sacct.rejoin_free_text(table.first.cells, rows, read)
     positions = [column.position for field, column in columns.items() if field not in _TEXT_FIELDS]
     cells = [row.cell(position) for row in rows for position in positions]
     if is_slurm := "tres" in columns:
@@ -65,13 +69,15 @@ def read_with_header(
     ids = [
         row.cell(columns["job"].position) if is_slurm and "job" in columns else "" for row in rows
     ]
-    for row, is_step in zip(rows, are_steps(ids), strict=True):
+    steps = sacct.are_steps(ids, lambda job, row: reader.runs_within(rows[job], rows[row]))
+    for row, is_step in zip(rows, steps, strict=True):
         try:
             jobs.append(reader.job(row, is_step))
         except _LeftOutError as reason:
             left_out[str(reason)] += 1
     _refuse_day_numbers(table, columns["submit"], [job.submit_s for job in jobs])
-    return make_trace(table.source, "sacct" if is_slurm else "csv", jobs, left_out)
+    form = "sacct" if is_slurm else "csv"
+    return make_trace(table.source, form, jobs, left_out, reader.rounded_up)
 
 
 def _choose_columns(table: TraceTable, mapping: Mapping[str, str]) -> dict[str, Column]:
@@ -91,6 +97,8 @@ def _choose_columns(table: TraceTable, mapping: Mapping[str, str]) -> dict[str, 
         "duration": "duration" in found or "steps" in found or {"start", "end"} <= found.keys(),
     }
     if missing := [field for field, is_there in has.items() if not is_there]:
+        if len(header.cells) == 1:
+            raise other_form(table.source, "trace", FORMS)
         headings = ", ".join(map(reprlib.repr, header.cells[:20]))
         raise InputError(
             f"{place}: no column for {' or '.join(missing)} among {headings};"
@@ -120,6 +128,19 @@ class _RowReader:
         self._table, self._columns, self._notation = table, columns, notation
         self._row = table.first
         self._clock: tuple[str, int] | None = None  # the kind and the line of the first time
+        self.rounded_up = 0
+
+    def runs_within(self, job: Row, row: Row) -> bool:
+        """Says whether `row` starts while `job` runs. Without times, the job's state decides."""
+        self._row = row
+        own_start_s = self._timestamp_s("start")
+        self._row = job
+        start_s, end_s = self._timestamp_s("start"), self._timestamp_s("end")
+        if end_s is None and start_s is not None and (duration_s := self._duration_s("duration")):
+            end_s = start_s + duration_s
+        if own_start_s is None or start_s is None or end_s is None:
+            return self._text("state").casefold() not in sacct.REQUEUING_STATES
+        return start_s <= own_start_s < end_s
 
     def job(self, row: Row, is_step: bool) -> TraceJob:
         self._row = row
@@ -128,7 +149,7 @@ class _RowReader:
             raise _LeftOutError("a step of a job")
         if self._text("state").casefold() in _UNFINISHED:
             raise _LeftOutError("not finished")
-        if not (workers := self._workers()):
+        if not (gpus := self._gpus()):
             raise _LeftOutError("no GPU")
         if (submit_s := self._timestamp_s("submit")) is None:
             raise self._error("submit", "the time of submission is missing")
@@ -137,9 +158,10 @@ class _RowReader:
             raise _LeftOutError(NEVER_RAN)
         weight, max_slots = self._number("weight", 1e-6, 1e6), self._integer("max_slots", 0, 1e9)
         tail_share = self._number("tail_share", 0, 1)
+        self.rounded_up += bool(gpus % 1)
         return TraceJob(
             submit_s=submit_s,
-            workers=workers,
+            workers=math.ceil(gpus),
             name=self._text("job"),
             duration_s=duration_s,
             deadline_s=self._deadline_s(submit_s),
@@ -167,18 +189,20 @@ class _RowReader:
         if any(cells[len(header) :]):
             cause = f"the row has {len(cells)} cells and the header {len(header)}"
             hint = f"quote a cell that holds {self._table.separator!r}"
+            if self._table.separator == "|":
+                hint = "it is not clear which cell holds a bar; run sacct without that column"
             raise self._table.error(self._row, len(header), "no heading", f"{cause}; {hint}")
         # These are never empty, so a row that lacks one was cut short.
         for field in ("submit", "workers", "tres", "duration"):
             if field in self._columns and self._columns[field].position >= len(cells):
                 raise self._error(field, "the row ends before this column")
 
-    def _workers(self) -> int | None:
+    def _gpus(self) -> float | None:
         if "workers" in self._columns:
-            return self._integer("workers", 0, MAX_WORKERS)
-        if (workers := gpus_in(self._text("tres"))) > MAX_WORKERS:
+            return self._number("workers", 0, MAX_WORKERS)
+        if (gpus := sacct.gpus_in(tres := self._text("tres"))) > MAX_WORKERS:
             raise self._error("tres", f"more than the limit of {MAX_WORKERS} GPUs")
-        return workers
+        return gpus or 0.5 * sacct.shares_a_gpu(tres)  # How large a part makes no difference.
 
     def _job_duration_s(self) -> float | None:
         if self._raw("end").casefold() == "unknown":  # sacct then gives the time so far.

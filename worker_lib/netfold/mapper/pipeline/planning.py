@@ -40,6 +40,9 @@ def plan_pipeline(
             return PipelineResult(plan_on_own_devices(graph, options))
         topology = load_topology(DEFAULT_TOPOLOGY)
         notes.append(f"No topology was given, so this is for {DEFAULT_TOPOLOGY}.")
+    if len(topology.islands) > 1:
+        topology = topology.largest_island
+        notes.append(f"A job stays on one island, so this is for that of {topology.tree.root}.")
     if graph.own_devices:
         options = replace(options, replicas=options.replicas or 1)
         notes.append("The graph has no parameter sizes: replicas are not chosen, and sum for free.")

@@ -53,7 +53,8 @@ class PlacementProblem:
             self.amounts = [operator.transfer_s for operator in operators]
             self.unit_s, self.delay_s = _through_host_memory(self.devices)
         else:
-            network = DeviceNetwork(topology or topology_from_json(_A_CPU_AND_TWO_ACCELERATORS))
+            topology = topology or topology_from_json(_A_CPU_AND_TWO_ACCELERATORS)
+            network = DeviceNetwork(topology.largest_island)
             self.devices, self.names = network.devices, network.names
             self.amounts = [operator.output_bytes for operator in operators]
             self.unit_s, self.delay_s = _through_links(network)
