@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from netfold.errors import InputError
-from netfold.files import FileModel, read_json, write_json
+from netfold.files import ANY_CASE, FileModel, read_json, write_json
 from netfold.mapper.graph import Graph, ModelInput, NodeId
 from netfold.mapper.pipeline.job_shape import Sharding
 from netfold.mapper.pipeline.schedules import Schedule, chunks_of, why_not
@@ -23,7 +23,7 @@ class PlannedStage(FileModel):
 
     nodes: tuple[NodeId, ...] = Field(min_length=1)
     devices: tuple[str, ...] = Field(min_length=1)  # for each replica
-    device_kind: DeviceKind
+    device_kind: Annotated[DeviceKind, ANY_CASE]
     load: float
     ranks: tuple[int, ...] = ()  # for each replica
     memory_bytes: int = 0
@@ -31,9 +31,7 @@ class PlannedStage(FileModel):
     allreduce_s: float = 0.0
     slots: int = 0
     slots_wanted: int = 0
-    chunk_sizes: tuple[
-        _Count, ...
-    ] = ()  # how many of the nodes are in each chunk, if it has several
+    chunk_sizes: tuple[_Count, ...] = ()  # in nodes, if it has several chunks
     recomputed: tuple[str, ...] = ()  # layers
     forward_s: float | None = None  # for one micro-batch
     backward_s: float | None = None
@@ -68,11 +66,11 @@ class Plan(FileModel):
     samples_a_second: float | None = None
     step_time_lower_bound_s: float | None = None
     bubble: float | None = None
-    schedule: Schedule | None = None
+    schedule: Annotated[Schedule, ANY_CASE] | None = None
     replicas: _Count = 1
     micro_batches: _Count = 1
     micro_batch_size: _Count = 1
-    sharding: Sharding = "none"
+    sharding: Annotated[Sharding, ANY_CASE] = "none"
     dtype: str | None = None  # in which the passes run
     master_weights: bool = False  # whether the optimizer has the weights in float32
     fingerprint: str | None = None

@@ -164,11 +164,9 @@ class Planner:
     def _fallback_candidates(self) -> list[PlanCandidate]:
         """Searches the leanest shapes thoroughly, as clusters can be too coarse for full memory."""
         shapes = [shapes[0] for shapes in self._shapes.values() if shapes]
-        deepest = sorted(shapes, key=lambda shape: (-shape.stages, shape.micro_batches))[:3]
-        widest = sorted(shapes, key=lambda shape: (-shape.stages * shape.replicas, shape.stages))[
-            :3
-        ]
-        lean = list(dict.fromkeys(deepest + widest))
+        deepest = sorted(shapes, key=lambda shape: (-shape.stages, shape.micro_batches))
+        widest = sorted(shapes, key=lambda shape: (-shape.stages * shape.replicas, shape.stages))
+        lean = list(dict.fromkeys(deepest[:3] + widest[:3]))
         if best := self._fastest(self._draft(shape, "thorough", math.inf) for shape in lean):
             return [best]
         shares = self._options.recomputed_shares if self._drafter.savings else (0,)

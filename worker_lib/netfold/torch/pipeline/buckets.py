@@ -53,10 +53,8 @@ class Bucket:
         del self._flat
         for weight in self.weights:
             assert weight.working.grad is not None
-            weight.master.grad, weight.working.grad = (
-                weight.working.grad.to(weight.master.dtype),
-                None,
-            )
+            summed, weight.working.grad = weight.working.grad, None
+            weight.master.grad = summed.to(weight.master.dtype)
 
 
 class ShardedBucket(Bucket):

@@ -11,9 +11,8 @@ from netfold.mapper.capture.attention import forget_masks
 from netfold.mapper.capture.staging import Chunk
 from netfold.torch.pipeline.exchange import WeightExchange
 
-_Deferred = list[
-    tuple[torch.Tensor, torch.Tensor, torch.Tensor]
-]  # weight, input, output's gradient
+# Each has a layer's weight, its input and its output's gradient.
+_Deferred = list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]
 
 
 class ChunkModule(torch.nn.Module):

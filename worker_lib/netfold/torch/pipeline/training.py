@@ -63,11 +63,8 @@ class Pipeline:
         if torch.__version__ < "2.13.0a0":
             raise NetfoldError(f"a pipeline needs torch 2.13 or later, not {torch.__version__}")
         self.plan = plan = plan if isinstance(plan, Plan) else load_plan(plan)
-        self._model, self._loss_function, self._device = (
-            model,
-            loss_function,
-            require_device(device),
-        )
+        self._model, self._loss_function = model, loss_function
+        self._device = require_device(device)
         _require_ranks(plan)
         self._program, self._recipe = matching_program(
             model,
@@ -96,9 +93,8 @@ class Pipeline:
         backend = "gloo" if self._device.type == "cpu" else "cpu:gloo,cuda:nccl"
         lines = zip(*(stage.ranks for stage in plan.stages), strict=True)
         new_group = partial(dist.new_group, backend=backend, sort_ranks=False)
-        self._line = [Line(new_group([*ranks]), new_group([*ranks])) for ranks in lines][
-            self.replica
-        ]
+        groups = [Line(new_group([*ranks]), new_group([*ranks])) for ranks in lines]
+        self._line = groups[self.replica]
         self._schedule = self._make_schedule(splitter)
 
     def _make_schedule(self, splitter: ChunkSplitter) -> Any:
@@ -108,10 +104,8 @@ class Pipeline:
         }
         self._exchange = self._state.exchange_for(list(chunks.values()))
         self._timer = PassTimer(self._device, self._exchange)
-        values, recomputed = (
-            self._state.values_for(self._program),
-            plan.stages[self.stage].recomputed,
-        )
+        values = self._state.values_for(self._program)
+        recomputed = plan.stages[self.stage].recomputed
         stages = [
             ChunkStage(
                 ChunkModule(chunk, values, self._exchange, recomputed, splits_backward(schedule)),
