@@ -4,7 +4,7 @@ BUILT_FROM := pyproject.toml requirements-dev.txt CMakeLists.txt $(wildcard p4sr
 	$(wildcard worker_lib/netfold/collective/*/*.[ch] softswitch/netfold_switch/native/*.[ch]) \
 	$(wildcard lab/netfold_lab/fabrics/*.c)
 
-.PHONY: demo test torch-suite bench-check wheel-check model-check lint p4 schedules fuzz
+.PHONY: demo test torch-suite bench-check wheel-check model-check user-check lint p4 schedules fuzz
 
 demo: .venv/installed
 	$(BIN)/netfold demo
@@ -25,6 +25,10 @@ bench-check: .venv/developing
 # Builds the wheel, installs it outside the checkout, and runs every command from it.
 wheel-check: .venv/developing
 	$(BIN)/pytest tests/wheel
+
+# Runs the docs' commands, and the dashboard in a browser.
+user-check: .venv/developing
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/docs tests/controller/dashboard
 
 # Checks the protocol's model with Spin, at a small size and with planted faults.
 model-check: .venv/developing

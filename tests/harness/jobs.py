@@ -41,7 +41,7 @@ class JobService:
         return client
 
     def tenant(self, prefix="t", **settings):
-        name = f"{prefix}-{secrets.token_hex(2)}"
+        name = f"{prefix}-{secrets.token_hex(6)}"
         added = self.operator.request("POST", "/v1/tenants", {"name": name} | settings)
         client = self.client(added["token"])
         client.name = name

@@ -7,8 +7,6 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Literal, cast
 
-from dateutil import parser
-
 DateOrder = Literal["dmy", "mdy"]
 
 DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])\s?(\d\d?)\2\s?\d{2,4}\b")
@@ -38,6 +36,8 @@ def parse_date(text: str, order: DateOrder | None) -> datetime | None:
         return datetime.fromisoformat(text)
     if not order and needs_order(text):
         return None
+    from dateutil import parser  # A rank loads this module, and needs nothing beyond NumPy.
+
     numeric, text = DAY_AND_MONTH.match(text), _ZONE_BEFORE_OFFSET.sub("", text[:100])
     day_first = bool(numeric) and order == "dmy"
     with suppress(ValueError, OverflowError, Warning), warnings.catch_warnings():
