@@ -9,8 +9,10 @@ enum { CACHE_LINE_BYTES = 64 };
 #define EXPORT __attribute__((visibility("default")))
 
 /* The loops are plain C that the compiler vectorizes, once for each instruction set. The loader
- * picks one. They use exact operations only, so every choice gives the same bits. */
-#if !defined(__x86_64__) || !defined(__GLIBC__) || defined(NETFOLD_BASELINE_ONLY)
+ * picks one. They use exact operations only, so every choice gives the same bits. Clang 14 cannot
+ * link such clones, so Clang builds the baseline alone. */
+#if !defined(__x86_64__) || !defined(__GLIBC__) || defined(__clang__) || \
+    defined(NETFOLD_BASELINE_ONLY)
 #define VECTORIZED
 #elif __GNUC__ >= 12
 #define VECTORIZED __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))

@@ -116,11 +116,22 @@ static void unlock(struct host *host, struct chunk *chunk) {
     if (atomic_exchange(&chunk->lock, 0) & WANTED) wake(host, chunk->pending);
 }
 
+/* A view's size follows from the walk, which lies in the shared memory too, so it is no limit. */
+static bool fits_chunk(const struct host *host, size_t index) {
+    const struct chunk *chunk = &host->memory->chunks[index];
+    if (chunk->task == SCAN) return chunk->count <= sizeof host->memory->contents[index] / 2;
+    if (chunk->count > MAX_CHUNK_BLOCKS) return false;
+    size_t words = 0;
+    for (size_t i = 0; i < chunk->count; i++)
+        words += block_words(host->tensor, host_exponents(host, index)[i]);
+    return 4 * words <= CHUNK_BYTES;
+}
+
 /* Returns false if another rank is writing the chunk, or the blocks have yet to arrive. */
 static bool do_task(struct host *host, size_t index) {
     struct chunk *chunk = &host->memory->chunks[index];
     struct view view = {host->tensor, host->partner, chunk->walk};
-    host->status.misled |= !view_holds(&view, chunk->first, chunk->count);
+    host->status.misled |= !view_holds(&view, chunk->first, chunk->count) || !fits_chunk(host, index);
     if (host->status.misled || view_arrived(&view) < chunk->first + chunk->count) return false;
     uint16_t *exponents = host_exponents(host, index);
     uint32_t *words = host_words(host, index);

@@ -37,7 +37,7 @@ enum task { SCAN, ENCODE, ADD, DECODE };
 struct host_status {
     uint64_t tasks;   /* that this rank has done, which shows that a collective moves */
     uint32_t waiting; /* whether this rank has a task that it has not done */
-    uint32_t misled;  /* whether a task lay outside this rank's tensor */
+    uint32_t misled;  /* whether a task lay outside this rank's tensor, or its chunk */
     uint64_t to_wake; /* the ranks that have news. The transport wakes them, and clears this */
 };
 

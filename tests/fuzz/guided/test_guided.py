@@ -1,0 +1,29 @@
+"""A short run of each libFuzzer target, and each input that has ever failed one."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.fuzz.guided import run
+
+_RUNTIME = Path(subprocess.getoutput("clang -print-runtime-dir"))
+pytestmark = pytest.mark.skipif(
+    not any(_RUNTIME.glob("*fuzzer*")), reason="clang and its libFuzzer are not installed"
+)
+
+FINDINGS = {
+    # A record whose walk is deep enough for more blocks than its chunk holds.
+    "host_records": ("0a012702020affffd7d781ffffd7d7d7ffd722323232ce19dd"),
+}
+
+
+@pytest.mark.parametrize("target", run.TARGETS)
+def test_no_input_trips_a_sanitizer(target, tmp_path):
+    fuzzer, corpus = run.build(target, tmp_path), tmp_path / "corpus"
+    corpus.mkdir()
+    (corpus / "finding").write_bytes(bytes.fromhex(FINDINGS.get(target, "")))
+    command = [fuzzer, "-runs=3000", "-seed=1", "-len_control=0", "-max_len=512", corpus]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr[-4000:]
+    assert len(list(corpus.iterdir())) > 30  # It keeps each input that reaches new code.
