@@ -13,6 +13,11 @@ pytestmark = pytest.mark.skipif(
 )
 
 FINDINGS = {
+    # A result whose agreed exponent is below the one that this rank announced.
+    "rank_packets": (
+        "9e5e5e72015e265e9e05050dfb040505050505050405050d2804050505050505040505059eff05ff"
+        "01010080059eff05ff01010080facc01d061"
+    ),
     # A record whose walk is deep enough for more blocks than its chunk holds.
     "host_records": ("0a012702020affffd7d781ffffd7d7d7ffd722323232ce19dd"),
 }

@@ -30,6 +30,7 @@ struct record {
     uint32_t flow;    /* packets of one flow have the same size at each member, so keep their order */
     uint8_t failed_checks;
     uint16_t exponent; /* agreed for the block that it carries */
+    uint16_t announced; /* this member's own exponent, for the block that it announces */
     uint64_t order;    /* when it was last sent, counted among packets of its own size */
     double sent_s;
     struct header result;
@@ -185,6 +186,10 @@ static void write_release(struct stream *stream, uint8_t *packet) {
     stream->status.holds_region = false;
 }
 
+static uint16_t announced_in(const struct header *header) {
+    return header->exponent | (header->flags & FLAG_NONFINITE ? NONFINITE : 0);
+}
+
 static void announce(const struct stream *stream, const struct run *run, struct header *header) {
     uint32_t data_seq = header->seq + run->lead;
     if (data_seq >= run->data_end) {
@@ -204,6 +209,7 @@ static void write_contribution(struct stream *stream, struct record *record, dou
     const struct run *run = run_of(stream, record->seq);
     uint64_t check = packet_salt(run->salt, record->exponent, record->seq) * stream->own_multiplier;
     if (!run->feed.raw) announce(stream, run, &header);
+    record->announced = announced_in(&header);
     if (record->full && run->feed.shards)
         header.flags |= record->asks ? FLAG_SELECTIVE | FLAG_ASKS : FLAG_SELECTIVE;
     if (record->sends) {
@@ -477,8 +483,10 @@ static void take_result(struct stream *stream, const struct header *header, cons
     stream->unanswered_timeouts = 0;
     /* A switch that has lost its registers may have forgotten who asked, and sent a header alone. */
     bool is_trimmed = record->asks && record->full && header->flags & FLAG_SELECTIVE && !header->cells;
+    /* The check word does not cover the announcement, and too small an exponent would clip values. */
+    bool covers_own = merge_exponents(announced_in(header), record->announced) == announced_in(header);
     /* A result that this member did not ask for is checked by one that did, before the run closes. */
-    if (header->exponent > EXPONENT_MAX ||
+    if (header->exponent > EXPONENT_MAX || !covers_own ||
         (record->asks && !read_sum(stream, record, header, packet))) {
         stream->status.failed_checks += !is_trimmed;
         if (++record->failed_checks >= FAILED_CHECKS) stream->status.state = DAMAGED;
