@@ -1,6 +1,7 @@
 """Clusters that take jobs, and jobs that need no torch."""
 
 import http.client
+import itertools
 import json
 import os
 import secrets
@@ -24,6 +25,8 @@ BEAT = {
     "block_bytes": 1280,
 }
 
+_TENANT_NUMBERS = itertools.count(0xA000)  # The tests share one service, so names must not recur.
+
 
 class JobService:
     """Wraps a running cluster, and makes clients for its operator and for new tenants."""
@@ -41,7 +44,7 @@ class JobService:
         return client
 
     def tenant(self, prefix="t", **settings):
-        name = f"{prefix}-{secrets.token_hex(6)}"
+        name = f"{prefix}-{next(_TENANT_NUMBERS):04x}"
         added = self.operator.request("POST", "/v1/tenants", {"name": name} | settings)
         client = self.client(added["token"])
         client.name = name
