@@ -80,12 +80,13 @@ def _environment(environment: dict[str, str]) -> dict[str, str]:
 def _deadline(text: str) -> str:
     """Converts a date and time to UTC here, since the controller may be in another zone."""
     with suppress(OverflowError):
-        is_duration = parse_deadline(text, 0) != parse_deadline(text, MAX_DURATION_S)
-        if is_duration and parse_deadline(text, 0) > MAX_DURATION_S:
+        due_s = parse_deadline(text, 0)
+        is_duration = due_s != parse_deadline(text, MAX_DURATION_S)
+        if is_duration and due_s > MAX_DURATION_S:
             raise ValueError(f"{text!r} is more than ten years; write a date as 2030-01-31T18:00")
         if is_duration:
             return text
-        if (moment := _EPOCH + timedelta(seconds=parse_deadline(text, 0))).year <= _MAX_YEAR:
+        if (moment := _EPOCH + timedelta(seconds=due_s)).year <= _MAX_YEAR:
             return moment.isoformat()
     raise ValueError(f"{text!r} is out of the range of dates")
 
