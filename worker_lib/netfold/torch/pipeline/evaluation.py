@@ -27,7 +27,7 @@ class Evaluator:
     ) -> None:
         """`line` has the ranks of this rank's pipeline, in the order of their stages."""
         self.program, self._line, self._device = program, line, device
-        self._stage_of = {c: s for s in range(len(plan.stages)) for c in plan.chunks_on(s)}
+        self._stage_of = state.stage_of_chunk
         holders = {
             node: {
                 chunk for chunk, stage in self._stage_of.items() if stage in state.stages_of[name]

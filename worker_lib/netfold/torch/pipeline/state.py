@@ -46,6 +46,7 @@ class StageState:
         initialize: Initializer | None,
     ) -> None:
         self._plan, self._device = plan, device
+        self.stage_of_chunk = {c: s for s in range(len(plan.stages)) for c in plan.chunks_on(s)}
         tensors, first_names = named_tensors(model), dict[torch.Tensor, str]()
         self._first_name = {name: first_names.setdefault(t, name) for name, t in tensors.items()}
         self.stages_of = self._stages_by_tensor(splitter)
@@ -110,10 +111,9 @@ class StageState:
 
     def _stages_by_tensor(self, splitter: ChunkSplitter) -> dict[str, tuple[int, ...]]:
         """The first stage holds what no operator reads, so that a checkpoint is whole."""
-        plan, readers = self._plan, defaultdict[str, set[int]](set)
-        stage_of = {c: stage for stage in range(len(plan.stages)) for c in plan.chunks_on(stage)}
+        readers = defaultdict[str, set[int]](set)
         for node, chunks in splitter.readers().items():
-            readers[self.name_of(node)].update(map(stage_of.__getitem__, chunks))
+            readers[self.name_of(node)].update(map(self.stage_of_chunk.__getitem__, chunks))
         self._read = {name for name, stages in readers.items() if stages}
         return {name: tuple(sorted(readers[name])) or (0,) for name in self._first_name.values()}
 
