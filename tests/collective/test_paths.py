@@ -16,6 +16,7 @@ from netfold_lab.load import SyntheticJob
 from netfold_lab.ranks import RankProcesses
 from netfold_lab.scapy_layer import Netfold
 from tests.harness.groups import team
+from tests.harness.streams import due_packets
 from tests.harness.sums import assert_within_bound, hard_inputs, sum_in_one_place
 from tests.harness.waiting import eventually
 
@@ -196,7 +197,7 @@ def test_a_block_that_is_zero_on_every_rank_crosses_the_switch_as_a_header():
     alone, sizes = stream.Stream(LeaseOffer(1, window=8), config), Counter()
     alone.restart(stream.StreamState.IDLE, 0)
     alone.begin(operand.feed, operand.blocks, salt=0, now_s=0)
-    while packets := list(alone.emit(now_s=0)):
+    while packets := due_packets(alone, now_s=0):
         for packet in packets:
             sizes[len(packet)] += 1
             # With one rank, the switch's result is that rank's own contribution.

@@ -3,13 +3,14 @@
 import ctypes
 import math
 from collections import Counter, defaultdict
-from ipaddress import IPv4Address
+from socket import inet_aton
 
 from netfold.collective.codec.calls import Calls
 from netfold.collective.native import library
 from netfold.collective.protocol.rank import Collective, RankStateMachine
 from netfold.collective.protocol.ring import RingState
 from netfold.collective.protocol.stream import StreamState
+from tests.harness.streams import due_packets
 from tests.seeded.device import Device
 from tests.seeded.switch import ViolationError
 
@@ -99,16 +100,17 @@ class Rank:
     def _move_packets(self):
         if not (stream := self.machine.stream):
             return False
-        state, switch = stream.state, (int(IPv4Address(stream.offer.host)), stream.offer.port)
-        for packet in stream.emit(self._world.clock.now_s):
+        state = stream.state
+        for packet in due_packets(stream, self._world.clock.now_s):
+            switch = int.from_bytes(inet_aton(stream.offer.host)), stream.offer.port
             self._world.wires.send(self.address, switch, packet)
         return stream.state != state
 
     def _move_ring(self):
-        ring, spans = self.machine.ring, (_Span * 2)()
+        ring = self.machine.ring
         if not (place := ring.active):
             return False
-        before = bytes(ring.status)
+        before, spans = bytes(ring.status), (_Span * 2)()
         library.ring_advance(ring.handle)
         if size := library.ring_outgoing(ring.handle, spans):
             size = self._world.dice.choice([size, size, size, self._world.dice.randint(1, size)])
@@ -142,8 +144,9 @@ class Rank:
         clock.at(arrival_s, deliver, self.number, content)
 
     def deliver_bytes(self, sender, data):
+        """What arrives at one moment is read in one turn, as it is from a socket."""
         self._ring_bytes[sender] += data
-        self.run(lambda: None)
+        self._wake_at(self._world.clock.now_s)
 
     def deliver(self, sender, message):
         self.machine.mailbox.deliver(sender, message)

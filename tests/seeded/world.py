@@ -16,7 +16,7 @@ from netfold_controller.switches.program import Program
 from tests.harness.frames import parse_udp_frame, udp_frame
 from tests.seeded.controller import Controller
 from tests.seeded.job import Job
-from tests.seeded.switch import MAX_SLOTS, PROGRAM, ViolationError, compiled_switch
+from tests.seeded.switch import MAX_SLOTS, PROGRAM, TOFINO, ViolationError, compiled_switch
 from tests.seeded.wires import Clock, Weather, Wires
 
 _HANG_S = 120
@@ -199,12 +199,12 @@ def _json_of(shipped):
 
 
 def run_schedules(seeds, **options):
-    totals = Counter()
+    totals, target = Counter(), " tofino" * (options.get("shipped") == TOFINO)
     for seed in seeds:
         try:
             totals += World(seed, **options).run()
         except Exception as error:
-            error.add_note(f"replay it with: python -m tests.seeded.world {seed} 1")
+            error.add_note(f"replay it with: python -m tests.seeded.world {seed} 1{target}")
             raise
     return totals
 

@@ -1,7 +1,6 @@
 """A member's packets under one lease: stream.h, as a Python object."""
 
 import ctypes
-from collections.abc import Iterator
 from enum import IntEnum
 
 from netfold.collective import native
@@ -71,20 +70,6 @@ class Stream:
 
     def chain(self, operand: WholeOperand, salt: int) -> None:
         library.stream_chain(self.handle, operand.feed, len(operand.blocks), salt)
-
-    def emit(self, now_s: float, capacity: int = 32) -> Iterator[bytes]:
-        """Yields the packets that are due. On real sockets, transport/udp.c does this."""
-        sizes = HEADER_BYTES, self.packet_bytes
-        buffers = [ctypes.create_string_buffer(capacity * size) for size in sizes]
-        while True:
-            batch = native.Batch(*((ctypes.addressof(buffer), capacity, 0) for buffer in buffers))
-            library.stream_emit(self.handle, now_s, batch)
-            if not (batch.header_only.count or batch.full.count):
-                return
-            for filled, size in zip((batch.header_only, batch.full), sizes, strict=True):
-                yield from (
-                    ctypes.string_at(filled.bytes + i * size, size) for i in range(filled.count)
-                )
 
     def receive(self, packet: bytes, now_s: float) -> None:
         library.stream_receive(self.handle, packet, len(packet), now_s)
