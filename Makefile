@@ -4,7 +4,7 @@ BUILT_FROM := pyproject.toml requirements-dev.txt CMakeLists.txt $(wildcard p4sr
 	$(wildcard worker_lib/netfold/collective/*/*.[ch] softswitch/netfold_switch/native/*.[ch]) \
 	$(wildcard lab/netfold_lab/fabrics/*.c)
 
-.PHONY: demo test torch-suite bench-check wheel-check model-check user-check lint p4 schedules fuzz
+.PHONY: demo test torch-suite bench-check wheel-check model-check fuzz-check user-check lint p4 schedules fuzz
 
 demo: .venv/installed
 	$(BIN)/netfold demo
@@ -33,6 +33,10 @@ user-check: .venv/developing
 # Checks the protocol's model with Spin, at a small size and with planted faults.
 model-check: .venv/developing
 	$(BIN)/pytest --numprocesses 2 tests/model
+
+# Runs each libFuzzer target briefly, and on every input that has ever failed it.
+fuzz-check: .venv/developing
+	$(BIN)/pytest --numprocesses 2 tests/fuzz/guided
 
 lint: .venv/developing
 	$(BIN)/ruff check

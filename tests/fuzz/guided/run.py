@@ -8,17 +8,38 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.fuzz.guided import switch_source
+from tests.seeded.switch import PROGRAM, TOFINO
+
 FOLDER = Path(__file__).parent
-TARGETS = sorted(path.stem for path in FOLDER.glob("*.c"))
-_SOURCE = FOLDER.parents[2] / "worker_lib/netfold/collective"
-_FLAGS = "-std=gnu11 -O1 -g -ffp-contract=off -fno-sanitize-recover=all"
+_SWITCH_PROGRAMS = {"switch_packets": PROGRAM, "tofino_packets": TOFINO}
+TARGETS = ["rank_packets", "ring_frames", "host_records", *_SWITCH_PROGRAMS]
+_RANK = FOLDER.parents[2] / "worker_lib/netfold/collective"
+_SWITCH = FOLDER.parents[2] / "softswitch/netfold_switch/native"
+_FLAGS = "-O1 -g -ffp-contract=off -fno-sanitize-recover=all"
 _FLAGS += " -fsanitize=fuzzer,address,undefined,float-cast-overflow"
 
 
+def _clang(*arguments):
+    subprocess.run(["clang", *_FLAGS.split(), *arguments], check=True)
+
+
+def _switch_arguments(program, folder):
+    switch_source.write(program, folder)
+    is_old = subprocess.getoutput("clang -dumpversion").startswith("14.")
+    pointers = ["-mllvm", "-opaque-pointers"] if is_old else []
+    _clang(*pointers, "-Wno-override-module", "-c", folder / "program.ll", "-o", folder / "p4.o")
+    sources = [source for source in _SWITCH.glob("*.c") if source.name != "loop.c"]
+    return [f"-I{_SWITCH}", f"-I{folder}", FOLDER / "switch_packets.c", *sources, folder / "p4.o"]
+
+
 def build(target, folder):
-    sources = [FOLDER / f"{target}.c", *_SOURCE.glob("codec/*.c"), *_SOURCE.glob("protocol/*.c")]
-    command = ["clang", *_FLAGS.split(), f"-I{_SOURCE}", *sources, "-lm", "-o", folder / target]
-    subprocess.run(command, check=True)
+    if target in _SWITCH_PROGRAMS:
+        own = _switch_arguments(_SWITCH_PROGRAMS[target], folder)
+    else:
+        own = [FOLDER / f"{target}.c"]
+    shared = [*_RANK.glob("codec/*.c"), *_RANK.glob("protocol/*.c")]
+    _clang("-std=gnu11", f"-I{_RANK}", *own, *shared, "-lm", "-o", folder / target)
     return folder / target
 
 
