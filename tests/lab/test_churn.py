@@ -1,5 +1,6 @@
 import json
 import sys
+from collections import Counter
 
 import pytest
 
@@ -26,6 +27,16 @@ def test_churn_is_drawn_from_the_seed_and_kills_each_kind_of_process(tmp_path):
     assert spec.faults == drawn(1).faults != drawn(2).faults
     assert 250 < len(spec.jobs) < 290
     assert {fault.kill.partition("-")[0] for fault in spec.faults} == {"s1", "controller", "churn"}
+
+
+def test_churn_may_put_several_ranks_on_a_host(tmp_path):
+    def most_on_a_host(text):
+        (tmp_path / "e.yaml").write_text(text.replace("9s", "9m"))
+        [run] = plan_runs(tmp_path / "e.yaml", {})
+        return {max(Counter(run.hosts_of(job)).values()) for job in run.spec.jobs}
+
+    assert most_on_a_host(CHURN) == {1}
+    assert most_on_a_host(CHURN.replace("{for", "{most_ranks_per_host: 3, for")) == {1, 2, 3}
 
 
 def test_a_short_churn_leaves_no_finding(tmp_path):

@@ -1,5 +1,6 @@
 """Turns an experiment's `churn` into jobs and faults, all drawn from its seed."""
 
+import math
 import random
 from collections.abc import Iterator
 
@@ -41,11 +42,14 @@ def _arrivals(
             "size_bytes": max(4, round(largest.size_bytes * rng.uniform(0.25, 1))),
             "steps": max(1, round(largest.steps * rng.uniform(0.25, 1))),
         }
+        order, workers = rng.sample(hosts, len(hosts)), rng.randint(2, churn.most_workers)
+        if churn.most_ranks_per_host > 1:
+            order = order[: math.ceil(workers / rng.randint(1, churn.most_ranks_per_host))]
         job = ExperimentJobSpec(
             name=f"churn-{number}",
             load=largest.model_copy(update=load),
-            hosts=rng.sample(hosts, len(hosts)),
-            workers=rng.randint(2, churn.most_workers),
+            hosts=order,
+            workers=workers,
             lane_bits=rng.choice([32, 32, 16]),
         )
         yield job.model_copy(update={"start_s": at_s})

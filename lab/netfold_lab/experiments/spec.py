@@ -16,6 +16,9 @@ _Command = Annotated[
     BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value),
 ]
 _LowerCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+_Collective = Annotated[
+    Literal["all_reduce", "reduce_scatter", "all_gather", "reduce", "broadcast"], _LowerCase
+]
 
 
 class LinkSpec(FileModel):
@@ -27,11 +30,12 @@ class LinkSpec(FileModel):
 
 
 class LoadSpec(FileModel):
-    """A synthetic job's tensor size, number of steps and compute time for each step."""
+    """A synthetic job's tensor size and number of steps, and what each step does."""
 
     size_bytes: Size = Field(alias="size", ge=4, le=2**32)
     steps: int = Field(ge=1)
     compute_s: Duration = Field(default=0, alias="compute")
+    collectives: list[_Collective] = Field(default=["all_reduce"], min_length=1, max_length=16)
 
 
 class ExperimentJobSpec(FileModel):
@@ -87,6 +91,7 @@ class ChurnSpec(FileModel):
     load: LoadSpec  # Each job gets from a quarter to all of this size and these steps.
     job_every_s: Duration = Field(default=5, alias="job_every", gt=0)
     most_workers: int = Field(default=4, ge=2, le=256)
+    most_ranks_per_host: int = Field(default=1, ge=1, le=64)
     kill_every_s: Duration = Field(default=5, alias="kill_every", gt=0)
     kill: list[Annotated[Literal["switch", "controller", "rank"], _LowerCase]] = Field(
         default=["switch", "controller", "rank"]

@@ -110,7 +110,7 @@ class RunTimeline:
         environment = {f"NETFOLD_{k}": str(v) for k, v in settings.items() if v is not None}
         command = list(job.command or [])
         if job.load:
-            load = SyntheticJob(job.load.size_bytes, job.load.steps, job.load.compute_s, seed)
+            load = SyntheticJob(**dict(job.load), seed=seed)
             command = load.command(self._cluster.home / folder.name)
         elif command[0] in ("python", "python3"):
             command[0] = sys.executable

@@ -79,6 +79,10 @@ def _simulate(
         if not job.load:
             continue
         due_s = deadlines_s.get(job.name)
+        if job.load.collectives != ["all_reduce"]:
+            raise InputError(
+                f"{source}: job {job.name!r} does more than the simulator's all-reduce"
+            )
         jobs.append(
             TraceJob(
                 submit_s=began_s[job.name],
