@@ -46,13 +46,18 @@ def _holders(state: DemoState) -> str:
     return ", ".join(f"{lease['job']} {lease['slots']}" for lease in state.status.get("leases", []))
 
 
+def _loans(state: DemoState) -> str:
+    borrowers = " and ".join(loan["job"] for loan in state.status.get("loans", []))
+    return f"lent to {borrowers}" if borrowers and state.status["switches"][0]["connected"] else ""
+
+
 def _picture(state: DemoState) -> Group:
     loss = f", loss {state.loss:.3f}" if state.losses and not state.weights else ""
     return Group(
         Text(f"{state.phase}: step {state.step} of {state.steps}{loss}\n", "bold"),
         Text.assemble("path   ", _path_bar(state), ("  = switch  o ring", "dim")),
         Text.assemble("slots  ", _memory_bar(state)),
-        Text(f"       {_holders(state)}\n", "dim"),
+        Text(f"       {_holders(state)}  {_loans(state)}\n", "dim"),
         *map(Text, state.events),
     )
 
@@ -75,9 +80,8 @@ def demo_view(to_stderr: bool) -> Iterator[Callable[[DemoState], None]]:
                 printed.add(line)
                 console.out(line)
         if state.used_switch and not state.weights:
-            bars = (
-                f"{'switch' if state.used_switch[-1] else 'ring  '}  [{_memory_bar(state).plain}]"
-            )
+            path = "switch" if state.used_switch[-1] else "ring"
+            bars = f"{path:6}  [{_memory_bar(state).plain}]  {_loans(state)}".rstrip()
             if bars != last or state.step % 50 == 0:
                 console.out(f"step {state.step:>4}  loss {state.loss:.3f}  {bars}")
             last = bars

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,9 @@ from netfold_controller.supervisor.fabric import Loopback, SwitchOptions
 from netfold_lab.load import SyntheticJob
 from netfold_lab.ranks import RankProcesses
 
-RANKS, SLOTS = 4, 384
+RANKS, SLOTS = 4, 96
 _LINK_BPS = 1e9  # The policy assumes this rate, since so few slots could not fill a faster link.
+_FIRST_COME, _BY_WEIGHT = map(PolicyChoice.parse, ("fcfs", "fair,lend=false"))
 _SMOOTHING_STEPS = 10
 _STEPS_PER_STATUS = 5
 
@@ -86,7 +88,7 @@ def run_demo(steps: int, show: Callable[[DemoState], None]) -> DemoState:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="netfold-demo-")))
         fabric = Loopback(SwitchOptions(slots=SLOTS, link_bps=_LINK_BPS))
-        options = ControllerOptions(PolicyChoice(name="fair"))
+        options = ControllerOptions(_FIRST_COME)
         cluster = stack.enter_context(running_cluster(fabric, folder / "home", options))
         _train_among_others(state, cluster, folder, show)
 
@@ -102,19 +104,30 @@ def run_demo(steps: int, show: Callable[[DemoState], None]) -> DemoState:
 def _train_among_others(
     state: DemoState, cluster: Cluster, folder: Path, show: Callable[[DemoState], None]
 ) -> None:
-    def start_other_job(name: str, weight: int, steps: int) -> None:
-        command = SyntheticJob(2**18, steps, compute_s=0.1).command(folder / name)
+    def start_other_job(name: str, weight: int, steps: int, *collectives: str) -> None:
+        load = SyntheticJob(2**18, steps, compute_s=0.1, collectives=collectives)
         settings = {"NETFOLD_JOB": name, "NETFOLD_WEIGHT": str(weight)}
-        ranks = RankProcesses(cluster, command, ["localhost"] * 3, folder / name, settings)
+        command, hosts = load.command(folder / name), ["localhost"] * 3
+        ranks = RankProcesses(cluster, command, hosts, folder / name, settings)
         other_jobs.append(stack.enter_context(ranks))
 
-    def kill_switch() -> None:
-        cluster.kill("s1", down_s=1)
-
-    events: dict[float, tuple[str, Callable[[], None]]] = {
-        0.1: ("a second job arrives", lambda: start_other_job("second", 1, 60)),
-        0.2: ("a third arrives, with twice the weight", lambda: start_other_job("third", 2, 25)),
-        0.5: ("the switch is killed with SIGKILL, and started again", kill_switch),
+    events: dict[float, tuple[str, Callable[[], object]]] = {
+        0.05: (
+            "a second job arrives, and may borrow the slots while the first computes",
+            partial(start_other_job, "second", 1, 100, "all_reduce"),
+        ),
+        0.25: (
+            "a third arrives, with twice the weight, and shards its tensors as FSDP does",
+            partial(start_other_job, "third", 2, 50, "reduce_scatter", "all_gather"),
+        ),
+        0.35: (
+            "the policy is changed, to divide the slots by weight",
+            partial(cluster.request, "PUT", "/v1/policy", _BY_WEIGHT.model_dump()),
+        ),
+        0.55: (
+            "the switch is killed with SIGKILL, and started again",
+            partial(cluster.kill, "s1", down_s=1),
+        ),
     }
     event_at_step = {max(1, round(share * state.steps)): event for share, event in events.items()}
     other_jobs: list[RankProcesses] = []
