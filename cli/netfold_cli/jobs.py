@@ -10,8 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from netfold.errors import NetfoldError
-from netfold.units import format_duration, format_size, parse_duration_s
-from netfold_cli.printing import JsonFlag, print_json, print_table, print_with_reasons, printable
+from netfold.units import format_duration, parse_duration_s
+from netfold_cli.printing import (
+    JsonFlag,
+    format_step_bytes,
+    print_json,
+    print_table,
+    print_with_reasons,
+    printable,
+)
 
 if TYPE_CHECKING:
     from netfold.jobs import Client
@@ -203,7 +210,7 @@ def history(
                     format_duration(job["started_at"] - job["arrived_at"]),
                     format_duration(job["ended_at"] - job["started_at"]),
                     job["total_steps"] or "",
-                    format_size(job["step_bytes"]) if job["step_bytes"] else "",
+                    format_step_bytes(job["step_bytes"]),
                     format_duration(job["compute_s"]) if job["step_bytes"] else "",
                 )
                 for job in jobs

@@ -7,6 +7,7 @@ import typer
 from netfold.errors import InputError, NetfoldError
 from netfold_cli.backup import backup
 from netfold_cli.bench import bench
+from netfold_cli.commands import add_commands
 from netfold_cli.controller import controller
 from netfold_cli.demo import demo
 from netfold_cli.doctor import doctor
@@ -36,13 +37,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 # `netfold --help` lists the commands in this order.
-for _command in (up, switch, controller, status, policy, demo, doctor, fit, trace, slots, lab):
-    app.command()(_command)
-app.command(cls=SubmitCommand)(submit)
-for _command in (ps, logs, wait, cancel, top, dashboard, history, backup):
-    app.command()(_command)
-for _command in (simulate, tune, generate, topology, profile, plan, place):
-    app.command()(_command)
+add_commands(app, demo, doctor, up, switch, controller, status, policy, fit, trace, slots, lab)
+add_commands(app, submit, cls=SubmitCommand)
+add_commands(app, ps, logs, wait, cancel, top, dashboard, history, backup)
+add_commands(app, simulate, tune, generate, topology, profile, plan, place)
 app.add_typer(tenant, name="tenant")
 app.add_typer(bench, name="bench")
 

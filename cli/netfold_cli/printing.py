@@ -9,12 +9,19 @@ from typing import Annotated
 
 import typer
 
+from netfold.units import format_size
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 _MIN_NAME_WIDTH, _MIN_REASON_WIDTH = 12, 30
 
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def format_step_bytes(step_bytes: float | None) -> str:
+    """A group reports one byte if it has measured a step, and slots would speed none of it up."""
+    return "" if not step_bytes else "none" if step_bytes <= 1 else format_size(step_bytes)
 
 
 def printable(text: object) -> str:

@@ -4,7 +4,13 @@ from typing import Annotated, Any
 
 import typer
 
-from netfold_cli.printing import JsonFlag, print_json, print_with_reasons, printable
+from netfold_cli.printing import (
+    JsonFlag,
+    format_step_bytes,
+    print_json,
+    print_with_reasons,
+    printable,
+)
 
 
 def status(
@@ -16,7 +22,7 @@ def status(
 ) -> None:
     """Show the switches, and why each job has the slots that it has."""
     from netfold.controller_client import ControllerClient
-    from netfold.units import format_duration, format_size, parse_duration_s
+    from netfold.units import format_duration, parse_duration_s
     from netfold_controller.supervisor.readiness import wait_for_switches
 
     client = ControllerClient()
@@ -64,7 +70,7 @@ def status(
                 group["members"],
                 _slots(group, jobs),
                 " ".join(regions.get(group["id"], ["ring"])),
-                format_size(group["progress"]["step_bytes"]),
+                format_step_bytes(group["progress"]["step_bytes"]),
                 format_duration(step_s) if (step_s := group["predicted_step_s"]) else "",
                 group["reason"],
             )

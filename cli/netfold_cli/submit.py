@@ -1,6 +1,7 @@
 """`netfold submit`: a job from a file, from the command line, or from both."""
 
 import os
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,6 +12,8 @@ from typer.core import TyperCommand
 from netfold.errors import InputError
 from netfold.units import format_duration
 from netfold_cli.printing import JsonFlag, print_json, printable
+
+_RANK_SETTINGS = ("NETFOLD_LANE_BITS", "NETFOLD_BLOCK_BYTES", "NETFOLD_PATH")
 
 
 class SubmitCommand(TyperCommand):
@@ -88,6 +91,8 @@ def submit(
                 _print_forecast(forecast)
             return
         job = client.submit(file, **keys)
+        if not file:
+            _note_settings_left_behind(keys["environment"])
         if not as_json:
             print(printable(f"Submitted job {job['id']} ({job['name']})."), flush=True)
         elif not follow:
@@ -105,6 +110,13 @@ def _parse_variables(settings: list[str]) -> dict[str, str]:
             raise InputError(f"--env: {name!r} is not set in this shell; write it as NAME=VALUE")
         variables[name] = value if is_given else os.environ[name]
     return variables
+
+
+def _note_settings_left_behind(passed: dict[str, str]) -> None:
+    for name in _RANK_SETTINGS:
+        if name in os.environ and name not in passed:
+            note = f"the job does not inherit {name} from this shell; `--env {name}` passes it on"
+            print(f"netfold: {note}", file=sys.stderr)
 
 
 def _default_name(command: list[str]) -> str:

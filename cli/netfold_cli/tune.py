@@ -156,6 +156,7 @@ def _report(
         describe_network,
         memory_json,
     )
+    from netfold_controller.simulator.workload import count_of
 
     verdict, notes = search.verdict(start, winner), study.notes(search.capacity)
     if as_json:
@@ -182,7 +183,7 @@ def _report(
     names = ["winner"] if len(front) == 1 else [f"point {n}" for n in range(1, len(front) + 1)]
     points = dict(zip(["start", *names], [start, *front], strict=True))
     print(describe_network(search.earlier, search.capacity))
-    print(f"\nSearched on the first {start.earlier.jobs:,} jobs on three or more hosts:")
+    print(f"\nSearched on the first {count_of(start.earlier.jobs, 'job')} on three or more hosts:")
     print_table(["", *COLUMNS], ([n, *cells(p.earlier, search.earlier)] for n, p in points.items()))
     print(f"\nValidated on the last {start.later.jobs:,}, which the search never saw:")
     print_table(["", *COLUMNS], ([n, *cells(p.later, search.later)] for n, p in points.items()))
@@ -193,7 +194,7 @@ def _report(
     )
     print_notes(notes)
     chosen = "The winner" if len(front) == 1 else f"Point {front.index(winner) + 1}"
-    relation = {"same": "the same as", "mixed": "a trade-off against"}.get(
+    relation = {"same": "no better or worse than", "mixed": "a trade-off against"}.get(
         verdict, f"{verdict} than"
     )
     print(f"\n{chosen} is {relation} the start, on the jobs that the search never saw.")

@@ -5,7 +5,6 @@ import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -116,13 +115,14 @@ def _socket_problems() -> Iterator[str]:
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         if _error_of(lambda: probe.setsockopt(socket.SOL_UDP, _UDP_SEGMENT, 0)):
             yield "the kernel lacks UDP segmentation offload: use Linux 5.0 or later"
-    for name in ("rmem_max", "wmem_max"):
-        setting = Path("/proc/sys/net/core") / name
-        if setting.exists() and (size_bytes := int(setting.read_text())) < SOCKET_BUFFER_BYTES:
-            yield (
-                f"socket buffers stop at {format_size(size_bytes)}:"
-                f" `sudo sysctl net.core.{name}={SOCKET_BUFFER_BYTES}`"
-            )
+        for name, option in ("rmem_max", socket.SO_RCVBUF), ("wmem_max", socket.SO_SNDBUF):
+            probe.setsockopt(socket.SOL_SOCKET, option, SOCKET_BUFFER_BYTES)
+            size_bytes = probe.getsockopt(socket.SOL_SOCKET, option) // 2  # The kernel doubles it.
+            if size_bytes < SOCKET_BUFFER_BYTES:
+                yield (
+                    f"socket buffers stop at {format_size(size_bytes)}:"
+                    f" `sudo sysctl net.core.{name}={SOCKET_BUFFER_BYTES}`"
+                )
 
 
 def _missing_extra(module: str, extra: str) -> list[str]:

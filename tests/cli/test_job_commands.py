@@ -173,3 +173,14 @@ def test_a_long_name_and_a_narrow_terminal_hide_no_reason(
     assert max(map(len, table)) <= width
     assert "it allows 0 slots, and a lease needs 2" in " ".join(" ".join(table).split())
     assert name in piped
+
+
+def test_submit_says_which_of_the_shells_settings_the_job_lacks(client, monkeypatch):
+    monkeypatch.setenv("NETFOLD_LANE_BITS", "auto")
+    monkeypatch.setenv("NETFOLD_PATH", "ring")
+    script = "echo ${NETFOLD_LANE_BITS-unset} $NETFOLD_PATH"
+    options = "--follow", "--launcher", "plain", "--env", "NETFOLD_PATH"
+    result = run_netfold("submit", *options, "--", "sh", "-c", script)
+    assert "unset ring" in result.stdout
+    assert "`--env NETFOLD_LANE_BITS` passes it on" in result.stderr
+    assert "NETFOLD_PATH" not in result.stderr

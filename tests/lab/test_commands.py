@@ -12,6 +12,7 @@ import typer
 
 from netfold_cli.main import app
 from netfold_controller.processes import spawn, stop
+from netfold_lab.doctor import check_capabilities
 from tests.harness.commands import netfold_command, run_netfold
 from tests.harness.groups import team
 from tests.harness.processes import alive, descendants
@@ -112,3 +113,21 @@ def test_the_doctor_says_what_is_missing_and_how_to_get_it(cluster):
     assert lacks["train with PyTorch"] == lacks["reach a controller"] == ""
     assert "install iproute2" in lacks["run the lab in Mininet"]
     assert "github.com/p4lang/p4c" in lacks["compile the P4 program"]
+
+
+def test_the_doctor_names_a_stock_kernels_socket_buffers(monkeypatch):
+    def capped(self, level, option, value, usual=socket.socket.setsockopt):
+        usual(self, level, option, min(value, 212_992))
+
+    monkeypatch.setattr(socket.socket, "setsockopt", capped)
+    [speed] = (each for each in check_capabilities() if each.name == "send at full speed")
+    assert [problem.partition(":")[0] for problem in speed.problems] == 2 * [
+        "socket buffers stop at 208 KiB"
+    ]
+
+
+@pytest.mark.parametrize("group", [[], ["bench"], ["tenant"]])
+def test_no_commands_summary_is_cut_short(group):
+    listed = run_netfold(*group, "--help").stdout.partition("Commands:")[2]
+    assert listed.count("\n") > 5
+    assert "..." not in listed

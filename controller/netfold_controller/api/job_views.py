@@ -22,7 +22,7 @@ async def describe_jobs(controller: Controller, job_ids: Iterable[str]) -> list[
         groups = [group for group in by_job[job_id] if group.id in manager.groups]
         traffic = traffic_of(manager, groups, controller.now_at())
         if job.state == "running" and not groups:
-            traffic = traffic._replace(slots_reason="no group of its ranks sends heartbeats")
+            traffic = traffic._replace(slots_reason="it has no netfold group yet, or no longer")
         described.append(_describe(job, scheduler.reason(job)) | traffic._asdict())
     return described
 

@@ -157,6 +157,12 @@ class GroupRecord:
         return int(_MIN_USEFUL_SHARE * min(max_slots, timing.full_rate_slots(profile)))
 
     @property
+    def has_no_use_for_slots(self) -> bool:
+        """Is true once a group has measured a step in which slots would speed nothing up."""
+        seen = self.progress
+        return seen.step_bytes == _SMALLEST["step_bytes"] and seen.ring_bytes > seen.switch_bytes
+
+    @property
     def measured_step_s(self) -> float | None:
         seen = self.progress
         return seen.compute_s + 8 * seen.step_bytes / seen.rate_bps if seen.rate_bps else None

@@ -357,6 +357,8 @@ class MemoryManager:
             return "it is idle, and nobody else needs its slots", False
         if not group.reason:
             return "it had them when the controller started", True
+        if group.has_no_use_for_slots:
+            return f"{group.reason}, but its collectives are as quick on the ring", False
         return group.reason, False
 
     def why_no_lease(self, group: GroupRecord) -> tuple[str, bool]:

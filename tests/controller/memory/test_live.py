@@ -159,3 +159,16 @@ def test_a_bad_policy_is_reported_by_name_and_the_last_good_allocation_stands(
                 "PUT", "/v1/policy", {"name": f"{file}:Each", "parameters": {"slots": "x"}}
             )
         assert lease_ids(cluster) == before
+
+
+def test_a_job_whose_collectives_never_overlap_is_told_why_it_uses_the_ring(cluster, tmp_path):
+    load = SyntheticJob(2**18, steps=10**6, compute_s=0.01, collectives=["reduce_scatter"])
+    command, settings = load.command(tmp_path / "meet"), {"NETFOLD_JOB": "sharded"}
+
+    def row():
+        lines = run_netfold("status").stdout.splitlines()
+        return next((line for line in lines if line.startswith("sharded")), "")
+
+    with RankProcesses(cluster, command, ["localhost"] * 3, tmp_path, settings):
+        eventually(lambda: row().endswith("its collectives are as quick on the ring"), "a reason")
+        assert " none " in row()
