@@ -175,6 +175,7 @@ TWO_HOSTS = "hosts: h1..h2\nswitches: s1\nlinks:\n- [h1, s1:1]\n"
         (LINKED % "{ends: [d0, d0], rate: 1GB/s}", "joins d0 to itself"),
         (LINKED % "{ends: [d0, d1], rate: 1GB/s}, {ends: [d1, d0], rate: 2GB/s}", "linked twice"),
         pytest.param(json.dumps({"links": [0] * 40_000}), "limit of 32,768", id="links"),
+        pytest.param(json.dumps({"topology": {"links": [0] * 40_000}}), "of 32,768", id="p4app"),
         pytest.param("SwitchName=a Nodes=" + "[1-4000]" * 10**5, "limit of 4096", id="nodes"),
         pytest.param(" ".join(f"GPU{n}" for n in range(257)) + "\nGPU0 X", "256 GPUs", id="gpus"),
         ("hosts: []", "no hosts"),

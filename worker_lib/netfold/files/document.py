@@ -75,14 +75,16 @@ class Document:
         """Says whether the data is a mapping with one of these keys, in any letter case."""
         return isinstance(self.data, dict) and any(str(key).lower() in keys for key in self.data)
 
-    def require_at_most(self, count: int, key: str) -> None:
-        """Raises InputError if the section `key` has more than `count` items.
+    def require_at_most(self, count: int, *keys: str) -> None:
+        """Raises InputError if the section that `keys` lead to has more than `count` items.
 
         Call it before `parse`, which would be slow on a section that is far too large.
         """
-        section = self.data.get(key) if isinstance(self.data, dict) else None
+        section = self.data
+        for key in keys:
+            section = section.get(key) if isinstance(section, dict) else None
         if isinstance(section, list | dict) and len(section) > count:
-            cause = f"{len(section):,} {key} are more than the limit of {count:,}"
+            cause = f"{len(section):,} {keys[-1]} are more than the limit of {count:,}"
             raise InputError(f"{self.source}: {cause}")
 
     def error(self, location: Location, cause: str) -> InputError:

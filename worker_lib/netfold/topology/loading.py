@@ -49,10 +49,11 @@ def load_topology(shape_or_path: str | Path, folder: Path = Path()) -> Topology:
     document = parse_json_or_yaml(text, source)
     if is_slurm_yaml(document.data):
         return topology_from_slurm_yaml(document)
-    if is_p4app(document.data):
-        return topology_from_p4app(document)
+    within = ["topology"] if is_p4app(document.data) else []
     for key, count in (("hosts", MAX_HOSTS), ("switches", MAX_SWITCHES), ("links", MAX_LINKS)):
-        document.require_at_most(count, key)
+        document.require_at_most(count, *within, key)
+    if within:
+        return topology_from_p4app(document)
     if document.data is not None and not document.has_key(*_KEYS):
         raise other_form(source, "topology", _FORMS)
     if is_json(text, source) and is_p4_tutorial(document.data):
