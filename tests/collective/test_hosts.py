@@ -4,6 +4,7 @@ import errno
 import json
 import socket
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from netfold.collective.codec.numbers import NumberFormat
 from netfold.collective.protocol.layout import Layout
 from netfold.collective.transport import rendezvous, shared_memory
+from netfold.collective.transport.shared_memory import open_inbox, receive_memory, share_memory
 from netfold_lab.load import SyntheticJob
 from tests.harness.groups import team
 from tests.harness.loopback_hosts import job_on_hosts
@@ -177,3 +179,13 @@ def test_ranks_in_separate_containers_work_apart_and_say_so_once(cluster, monkey
         "netfold: ranks 0 and 1 are in separate containers on one machine,"
         " so each sends its own copy of every tensor"
     ]
+
+
+def test_ranks_share_memory_on_a_python_that_lacks_memfd_create(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    with open_inbox() as inbox:
+        leaders = share_memory({inbox.getsockname(): b"proof"})
+        followers = receive_memory(inbox, b"proof", seats=2)
+    with closing(leaders), closing(followers):
+        leaders.memory[:5] = b"block"
+        assert followers.memory[:5] == b"block"

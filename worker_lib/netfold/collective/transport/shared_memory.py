@@ -5,6 +5,7 @@ it, and the kernel frees it with the last process that holds it. The leader hand
 follower over a Unix socket, with an eventfd for each rank, by which the others wake that rank.
 """
 
+import ctypes
 import errno
 import hmac
 import mmap
@@ -16,6 +17,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from netfold.collective.protocol.host import memory_bytes
+
+_MFD_CLOEXEC = 1
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,20 @@ def open_inbox() -> socket.socket:
     return inbox
 
 
+def _create_memfd() -> int:
+    """A Python that was built for an old glibc, as conda's is, has no `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"netfold", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 def share_memory(proofs: Mapping[bytes, bytes]) -> SharedMemory:
     """Makes the memory, and sends it to each follower's inbox with a proof. Raises OSError."""
     seats = 1 + len(proofs)
     with ExitStack() as closing, ExitStack() as unless_shared:
         sender = closing.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
-        closing.callback(os.close, memory := os.memfd_create("netfold"))
+        closing.callback(os.close, memory := _create_memfd())
         os.fchmod(memory, 0o600)
         # A page that could not be had later would kill the rank with SIGBUS.
         os.posix_fallocate(memory, 0, memory_bytes(seats))
