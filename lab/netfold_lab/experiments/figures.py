@@ -36,7 +36,12 @@ def draw_run(record: RunRecord) -> bytes:
     switches = list(dict.fromkeys(sorted(held.switch for held in record.holdings)))[:_MAX_SWITCHES]
     busiest = sorted(record.link_bytes, key=lambda name: -record.link_bytes[name][-1][1])
     shown = [name for name in record.link_bytes if name in busiest[:_MAX_LINKS]]
-    heights = [1.7, 0.25 + 0.16 * len(record.jobs[:_MAX_JOBS]), *[0.85] * len(switches)]
+    legend_height = 0.19 * len(record.jobs[:_MAX_LABELS])
+    heights = [
+        max(1.7, legend_height),
+        0.25 + 0.16 * len(record.jobs[:_MAX_JOBS]),
+        *[0.85] * len(switches),
+    ]
     heights += [0.2 + 0.13 * len(shown)] if shown else []
     with figures.figure(8.5, sum(heights) + 0.3 * len(heights) + 0.5) as chart:
         rates, paths, *rest = chart.subplots(len(heights), sharex=True, height_ratios=heights)
