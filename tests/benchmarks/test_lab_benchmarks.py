@@ -35,8 +35,11 @@ def test_the_benchmark_takes_ranks_for_each_host_and_a_type():
     if missing := missing_programs("ip", "tc"):
         pytest.skip(f"hosts need {missing}")
     shape = ["--workers", 4, "--ranks-per-host", 2, "--dtype", "bfloat16", "--size", "2MiB"]
-    rows = bench("allreduce", *shape, "--repeats", 1, "--contenders", "switch,gloo")["results"]
-    assert [(row["size_bytes"], row["switch_share"]) for row in rows] == [(2**21, 1), (2**21, None)]
+    rows = bench("allreduce", *shape, "--repeats", 1, "--contenders", "switch,gloo,gloo-by-host")[
+        "results"
+    ]
+    assert [row["switch_share"] for row in rows] == [1, None, None]
+    assert {row["size_bytes"] for row in rows} == {2**21}
     assert all(row["cpu_s_per_byte"] > 0 for row in rows)
 
 

@@ -139,8 +139,8 @@ def allreduce(
     contenders: Annotated[
         str | None,
         typer.Option(
-            help="From switch, ring, gloo, mpi, switch-16, switch-32, gloo-16, switch-sparse,"
-            " switch-only and switch@SLOTS, with commas between."
+            help="From switch, ring, gloo, mpi, gloo-by-host, switch-16, switch-32, gloo-16,"
+            " switch-sparse, switch-only and switch@SLOTS, with commas between."
             "  [default: the first three, and mpi if it can run]"
         ),
     ] = None,

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -18,21 +19,55 @@ from netfold_lab.benchmarks import rank_timer
 from netfold_lab.benchmarks.contenders import find_contender
 
 _SETTLE_S = 2.5  # After two heartbeats, the controller knows the measured round-trip time.
+_PIECE_BYTES = 2**20
 
 
-def _all_reduce(group: Any, array: rank_timer.Array) -> None:
+class _GlooByHost:
+    """Sums to each host's first rank, then among those ranks, and hands the result back.
+
+    It works in pieces, so that the links stay busy while the hosts add and copy.
+    """
+
+    def __init__(self) -> None:
+        host_ranks = int(os.environ["LOCAL_WORLD_SIZE"])
+        self._host, _ = dist.new_subgroups(host_ranks, backend="gloo")
+        leaders = [*range(0, dist.get_world_size(), host_ranks)]
+        self._leaders = dist.new_group(leaders, backend="gloo")
+        self._is_leader = dist.get_rank() in leaders
+
+    def __call__(self, tensor: torch.Tensor) -> None:
+        pieces = tensor.split(_PIECE_BYTES // tensor.itemsize)
+        works = [dist.reduce(p, group=self._host, group_dst=0, async_op=True) for p in pieces]
+        if self._is_leader:
+            works = self._after(works, pieces, partial(dist.all_reduce, group=self._leaders))
+        hand_back = partial(dist.broadcast, group=self._host, group_src=0)
+        for work in self._after(works, pieces, hand_back):
+            work.wait()
+
+    @staticmethod
+    def _after(works: list[Any], pieces: Sequence[torch.Tensor], call: Any) -> list[Any]:
+        started = []
+        for work, piece in zip(works, pieces, strict=True):
+            work.wait()
+            started.append(call(piece, async_op=True))
+        return started
+
+
+def _all_reduce(call: Callable[[torch.Tensor], object], array: rank_timer.Array) -> None:
     tensor = torch.from_numpy(array)
-    dist.all_reduce(tensor.view(torch.bfloat16) if array.dtype.kind == "u" else tensor, group=group)
+    call(tensor.view(torch.bfloat16) if array.dtype.kind == "u" else tensor)
 
 
 def main(names: list[str], sizes: list[int], repeats: int, dtype: str, folder: Path) -> None:
     dist.init_process_group("gloo")
     rank, ranks = dist.get_rank(), dist.get_world_size()
-    groups, timers = {}, {}
+    calls: dict[str, Callable[[torch.Tensor], object]] = {}
+    timers = {}
     for name in names:
         contender = find_contender(name, dtype)
         with patch.dict(os.environ, contender.settings | {"NETFOLD_JOB": name}):
-            groups[name] = dist.new_group(backend=contender.library)
+            group = dist.new_group(backend=contender.library)
+        calls[name] = _GlooByHost() if contender.by_host else partial(dist.all_reduce, group=group)
         timers[name] = rank_timer.AllReduceTimer(
             rank, ranks, contender.dtype, contender.zero_share, contender.tolerance(ranks)
         )
@@ -43,7 +78,7 @@ def main(names: list[str], sizes: list[int], repeats: int, dtype: str, folder: P
         for repeat in range(1 + repeats):  # The first is a warm-up.
             for name in names:
                 own, before = timings[f"{name} {size}"], asdict(netfold.stats())
-                timers[name].run(elements, partial(_all_reduce, groups[name]), dist.barrier, own)
+                timers[name].run(elements, partial(_all_reduce, calls[name]), dist.barrier, own)
                 if not repeat:
                     continue
                 for counter, value in asdict(netfold.stats()).items():

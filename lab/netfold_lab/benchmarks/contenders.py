@@ -18,6 +18,7 @@ class AllReduceContender:
     settings: dict[str, str] = field(default_factory=dict)
     dtype: str = ""  # If it is empty, the benchmark's own type is used.
     zero_share: float = 0  # This share of the blocks is zero on every rank.
+    by_host: bool = False  # Each host sums its own ranks first, as netfold does by itself.
 
     def tolerance(self, ranks: int) -> float:
         """Returns the largest error that a correct sum of inputs from -1 to 1 can have."""
@@ -33,6 +34,7 @@ _CONTENDERS = {
     "switch-only": AllReduceContender("netfold", _AUTO | {"NETFOLD_PATH": "switch"}),
     "ring": AllReduceContender("netfold", _AUTO | {"NETFOLD_PATH": "ring"}),
     "gloo": AllReduceContender("gloo"),
+    "gloo-by-host": AllReduceContender("gloo", by_host=True),
     "mpi": AllReduceContender("mpi"),
     "switch-16": AllReduceContender("netfold", {"NETFOLD_LANE_BITS": "16"}),
     "switch-32": AllReduceContender("netfold", {"NETFOLD_LANE_BITS": "32"}),
