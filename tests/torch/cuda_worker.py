@@ -1,6 +1,8 @@
 """Checks CUDA tensors on a real GPU, under torchrun. The ranks may share one card."""
 
+import itertools
 import os
+from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
@@ -30,6 +32,22 @@ shard, gathered = torch.empty(LARGE // ranks, device="cuda"), torch.empty_like(v
 dist.reduce_scatter_tensor(shard, values, dist.ReduceOp.AVG)
 dist.all_gather_into_tensor(gathered, shard)
 assert torch.equal(gathered, values)
+
+with patch.dict(os.environ, NETFOLD_PATH="ring"):
+    ring = dist.new_group()
+noise = torch.randn(LARGE, generator=torch.Generator().manual_seed(rank))
+dtypes = torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.float64
+for dtype, length, group in itertools.product(dtypes, (0, 3, 5000, LARGE), (None, ring)):
+    on_gpu = (on_cpu := (100 * noise[:length]).to(dtype)).cuda()
+    dist.all_reduce(on_cpu)
+    dist.all_reduce(on_gpu, group=group)
+    assert torch.equal(on_gpu.cpu(), on_cpu), f"{length} of {dtype} has other bits on a GPU"
+
+matrix = torch.full([4000, 3], rank + 1.0, device="cuda")
+ops = [(0, dist.ReduceOp.SUM), (1, dist.ReduceOp.MAX)] * 2
+for work in [dist.all_reduce(matrix[:, column], op, async_op=True) for column, op in ops]:
+    work.wait()
+assert matrix.unique(dim=0).tolist() == [[6, 2, rank + 1]]
 
 sent, received = torch.full([1000], rank, device="cuda"), torch.full([1000], -1, device="cuda")
 exchange = [dist.P2POp(dist.isend, sent, 1 - rank), dist.P2POp(dist.irecv, received, 1 - rank)]

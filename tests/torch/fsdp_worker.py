@@ -23,6 +23,7 @@ from netfold_lab.benchmarks.train import load_model, repeated_layers
 from netfold_lab.demo.model import sample_batch, training_text
 
 MAX_STEPS = 100
+DEVICE = os.environ.get("DEVICE", "cpu")
 
 
 def kill_switch_once_used():
@@ -49,18 +50,18 @@ def train(path, steps, is_hybrid, name):
     os.environ["NETFOLD_PATH"] = path
     shape, names = ((2, 2), ("replicate", "shard")) if is_hybrid else ((4,), ("shard",))
     mesh = init_device_mesh(
-        "cpu", shape, mesh_dim_names=names, backend_override=dict.fromkeys(names, "netfold")
+        DEVICE, shape, mesh_dim_names=names, backend_override=dict.fromkeys(names, "netfold")
     )
     torch.manual_seed(0)
     model = load_model(name, tokens=8, width=256, layers=3)
     for module in (*repeated_layers(model), model):
         fully_shard(module, mesh=mesh)
-    model._set_unshard_async_op(True)  # or else, on a CPU, no two collectives overlap
+    model._set_unshard_async_op(DEVICE == "cpu")  # or else no two collectives overlap there
     optimizer, before = torch.optim.SGD(model.parameters(), 0.01), asdict(netfold.stats())
     text, generator = training_text(), torch.Generator().manual_seed(dist.get_rank())
     losses = []
     for _ in steps:
-        inputs, targets = sample_batch(text, 1, 8, generator)
+        inputs, targets = (each.to(DEVICE) for each in sample_batch(text, 1, 8, generator))
         outputs = model(inputs)
         loss = cross_entropy(getattr(outputs, "logits", outputs)[0], targets[0])
         loss.backward()
@@ -70,11 +71,12 @@ def train(path, steps, is_hybrid, name):
     counts = {key: value - before[key] for key, value in asdict(netfold.stats()).items()}
     digest = hashlib.sha256()
     for parameter in model.parameters():
-        digest.update(parameter.full_tensor().detach().numpy().tobytes())
+        digest.update(parameter.full_tensor().detach().cpu().numpy().tobytes())
     return {"weights": digest.hexdigest(), "losses": losses, **counts}
 
 
 if __name__ == "__main__":
+    torch.use_deterministic_algorithms(DEVICE != "cpu")
     dist.init_process_group("gloo")
     kind, name = sys.argv[1], sys.argv[2] if sys.argv[2:] else None
     killed = train("auto", steps_until_fallback(), kind == "HSDP", name)

@@ -1,6 +1,7 @@
 """Scripts that must behave alike on gloo and on netfold: scenarios.py BACKEND FOLDER [NAME...].
 
 Each scenario returns plain values. Each rank writes them, or the traceback, to FOLDER/RANK.json.
+With DEVICE=cuda, their tensors are on a GPU.
 """
 
 import copy
@@ -8,6 +9,7 @@ import faulthandler
 import itertools
 import json
 import logging
+import os
 import sys
 import time
 import traceback
@@ -35,6 +37,7 @@ from torch.testing._internal.distributed import fake_pg  # noqa: F401 (registers
 import netfold
 
 LARGE = 50_000  # elements, which is too many for an exact sum
+DEVICE = os.environ.get("DEVICE", "cpu")
 SCENARIOS = {}
 
 
@@ -52,13 +55,14 @@ def outcome_of(function):
 
 def new_model():
     torch.manual_seed(0)
-    return nn.Sequential(nn.Linear(16, 96), nn.Tanh(), nn.Linear(96, 96), nn.Linear(96, 1))
+    linear = partial(nn.Linear, device="cpu")  # A GPU would draw other weights.
+    return nn.Sequential(linear(16, 96), nn.Tanh(), linear(96, 96), linear(96, 1)).to(DEVICE)
 
 
 def train(model, optimizer=None, steps=4):
     optimizer = optimizer or torch.optim.SGD(model.parameters(), 0.05)
     generator = torch.Generator().manual_seed(dist.get_rank())
-    for batch in torch.randn(steps, 8, 16, generator=generator):
+    for batch in torch.randn(steps, 8, 16, generator=generator, device="cpu").to(DEVICE):
         optimizer.zero_grad()
         loss = model(batch).square().mean()
         loss.backward()
@@ -193,7 +197,7 @@ def a_ddp_model_can_be_copied():
 
 @scenario
 def fsdp2_trains():
-    model, mesh = new_model(), init_device_mesh("cpu", (dist.get_world_size(),))
+    model, mesh = new_model(), init_device_mesh(DEVICE, (dist.get_world_size(),))
     for layer in (model[0], model[2], model):
         fully_shard(layer, mesh=mesh)
     return train(model)
@@ -384,6 +388,8 @@ def a_group_can_be_destroyed_and_made_again():
 if __name__ == "__main__":
     backend, folder, *names = sys.argv[1:]
     logging.getLogger("torch").setLevel(logging.ERROR)
+    if DEVICE != "cpu":
+        torch.set_default_device(DEVICE)
     dist.init_process_group(backend, timeout=timedelta(seconds=120))
     bystander, results = dist.new_group(backend="gloo"), {}
     for name in names or SCENARIOS:

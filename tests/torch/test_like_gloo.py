@@ -2,10 +2,12 @@
 
 import ast
 import json
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+from tests.harness.gpu import DEVICES
 from tests.harness.torchrun import torchrun
 
 RANKS = 2
@@ -19,14 +21,15 @@ SCENARIOS = [
 
 @pytest.fixture(scope="module")
 def results(_shared_cluster, tmp_path_factory):
-    """Starting torch is slow, so one job for each backend runs every scenario."""
-    found = {}
-    for backend in ("gloo", "netfold"):
-        torchrun(
-            _shared_cluster, RANKS, SCRIPT, backend, folder := tmp_path_factory.mktemp(backend)
-        )
-        found[backend] = [json.loads((folder / f"{r}.json").read_text()) for r in range(RANKS)]
-    return found
+    """Starting torch is slow, so one job for each backend and device runs every scenario."""
+
+    @cache
+    def of(backend, device="cpu"):
+        folder = tmp_path_factory.mktemp(backend)
+        torchrun(_shared_cluster, RANKS, SCRIPT, backend, folder, DEVICE=device)
+        return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(RANKS)]
+
+    return of
 
 
 def approximately(value, tolerance):
@@ -35,14 +38,15 @@ def approximately(value, tolerance):
     return pytest.approx(value, rel=tolerance) if isinstance(value, float) else value
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_on_netfold_as_on_gloo(results, name):
+def test_on_netfold_as_on_gloo(results, name, device):
     tolerance = 2e-2 if name.endswith("roughly") else 1e-4  # those sum in half precision
-    for on_gloo, on_netfold in zip(results["gloo"], results["netfold"], strict=True):
+    for on_gloo, on_netfold in zip(results("gloo"), results("netfold", device), strict=True):
         for result in (on_gloo[name], on_netfold[name]):
             assert "value" in result, result["traceback"]
         assert on_netfold[name]["value"] == approximately(on_gloo[name]["value"], tolerance)
 
 
 def test_only_the_netfold_run_used_the_switch(results):
-    assert [results[backend][0]["switch_bytes"] > 10**6 for backend in results] == [False, True]
+    assert results("gloo")[0]["switch_bytes"] == 0 < 10**6 < results("netfold")[0]["switch_bytes"]

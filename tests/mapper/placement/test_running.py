@@ -4,6 +4,7 @@ import torch
 from netfold.errors import InputError
 from netfold.mapper import PlaceOptions, Roofline, apply_placement, place_operators, profile_model
 from netfold.topology import topology_from_json
+from tests.harness.gpu import needs_gpu
 from tests.mapper.models import tangle
 
 TOKENS = torch.arange(12).view(2, 6)  # not the profiled ones; the 0 exercises the mask
@@ -68,3 +69,16 @@ def test_with_a_model_the_reward_is_its_real_time(model, graph):
     assert not placed.placement.is_simulated
     assert placed.placement.lower_bound is None
     assert placed.solution.latency_s != placed.problem.solution(placed.solution.devices).latency_s
+
+
+@needs_gpu
+def test_a_model_is_measured_on_a_gpu_and_placed_between_it_and_the_cpu(model):
+    graph = profile_model(model, tangle()[1], accelerator="cuda:0", repeats=1)
+    assert "accelerator: measured on cuda:0" in graph.timing
+    assert not any(parameter.is_cuda for parameter in model.parameters())
+    outputs = apply_placement(model, alternating(graph))(TOKENS)
+    torch.testing.assert_close(outputs, model(TOKENS), check_device=False)
+
+    both = topology_from_json({"hosts": {"h": {"devices": {"cpu": {"kind": "cpu"}, "gpu": {}}}}})
+    placed = place_operators(graph, both, PlaceOptions("learned", evaluations=8), model)
+    assert not placed.placement.is_simulated
