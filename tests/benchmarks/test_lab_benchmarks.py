@@ -31,10 +31,10 @@ def test_the_benchmark_times_each_contender_and_draws_them(tmp_path):
     assert "algorithm bandwidth" in (tmp_path / "a.svg").read_text()
 
 
-def test_the_benchmark_takes_ranks_for_each_host_and_a_type():
+def test_the_benchmark_takes_a_type_and_hosts_with_unequal_ranks():
     if missing := missing_programs("ip", "tc"):
         pytest.skip(f"hosts need {missing}")
-    shape = ["--workers", 4, "--ranks-per-host", 2, "--dtype", "bfloat16", "--size", "2MiB"]
+    shape = ["--workers", 5, "--ranks-per-host", 2, "--dtype", "bfloat16", "--size", "2MiB"]
     rows = bench("allreduce", *shape, "--repeats", 1, "--contenders", "switch,gloo,gloo-by-host")[
         "results"
     ]

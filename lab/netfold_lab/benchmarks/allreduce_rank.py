@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -29,11 +30,14 @@ class _GlooByHost:
     """
 
     def __init__(self) -> None:
-        host_ranks = int(os.environ["LOCAL_WORLD_SIZE"])
-        self._host, _ = dist.new_subgroups(host_ranks, backend="gloo")
-        leaders = [*range(0, dist.get_world_size(), host_ranks)]
+        ranks = dist.get_world_size()
+        self._is_leader = os.environ["LOCAL_RANK"] == "0"
+        leads = [False] * ranks
+        dist.all_gather_object(leads, self._is_leader)
+        leaders = [rank for rank in range(ranks) if leads[rank]]
+        hosts = [[*range(first, end)] for first, end in pairwise([*leaders, ranks])]
+        self._host, _ = dist.new_subgroups_by_enumeration(hosts, backend="gloo")
         self._leaders = dist.new_group(leaders, backend="gloo")
-        self._is_leader = dist.get_rank() in leaders
 
     def __call__(self, tensor: torch.Tensor) -> None:
         pieces = tensor.split(_PIECE_BYTES // tensor.itemsize)
@@ -65,9 +69,12 @@ def main(names: list[str], sizes: list[int], repeats: int, dtype: str, folder: P
     timers = {}
     for name in names:
         contender = find_contender(name, dtype)
-        with patch.dict(os.environ, contender.settings | {"NETFOLD_JOB": name}):
-            group = dist.new_group(backend=contender.library)
-        calls[name] = _GlooByHost() if contender.by_host else partial(dist.all_reduce, group=group)
+        if contender.by_host:
+            calls[name] = _GlooByHost()
+        else:
+            with patch.dict(os.environ, contender.settings | {"NETFOLD_JOB": name}):
+                group = dist.new_group(backend=contender.library)
+            calls[name] = partial(dist.all_reduce, group=group)
         timers[name] = rank_timer.AllReduceTimer(
             rank, ranks, contender.dtype, contender.zero_share, contender.tolerance(ranks)
         )
