@@ -116,6 +116,7 @@ def run_steps(load: SyntheticJob, group: netfold.Group) -> dict[str, object]:
     """
     collectives = [_Collective(name, load, group) for name in load.collectives]
     has_wide_lanes = Settings.from_environment().numbers.lane_bits == 32
+    is_lone_sum = len(collectives) == 1 and "reduce" in collectives[0].name
     steps_s, sums_s = [], []
     dice = random.Random(load.seed)  # Every rank draws the same.
     for step in range(load.steps):
@@ -133,7 +134,7 @@ def run_steps(load: SyntheticJob, group: netfold.Group) -> dict[str, object]:
         summing_from_s = time.monotonic()
         _run_together(collectives, group)
         sums_s.append(time.monotonic() - summing_from_s)
-        if len(collectives) > 1:  # A lone collective is a step without being marked as one.
+        if not is_lone_sum:  # A lone sum is a step without being marked as one.
             group.mark_step()
         for each in collectives:
             each.array /= scale
