@@ -20,8 +20,11 @@ def print_json(value: object) -> None:
 
 
 def format_step_bytes(step_bytes: float | None) -> str:
-    """A group reports one byte if it has measured a step, and slots would speed none of it up."""
-    return "" if not step_bytes else "none" if step_bytes <= 1 else format_size(step_bytes)
+    from netfold.collective.control.messages import NO_GAIN_STEP_BYTES
+
+    if not step_bytes:
+        return ""
+    return "none" if step_bytes <= NO_GAIN_STEP_BYTES else format_size(step_bytes)
 
 
 def printable(text: object) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from netfold import timing
-from netfold.collective.control.messages import Progress, Registration
+from netfold.collective.control.messages import NO_GAIN_STEP_BYTES, Progress, Registration
 from netfold.timing import MIN_RING_SHARE, Profile
 from netfold_controller.memory.policies import Demand
 from netfold_controller.memory.trees import Tree
@@ -21,7 +21,7 @@ _MAX_STEP_FRACTION = 0.99  # no more of a step counts as done until the group sa
 _STALL_S, _STALL_STEPS = 5.0, 4
 # No clock or counter measures less than these, and the model's quotients would overflow.
 _SMALLEST = {
-    "step_bytes": 1,
+    "step_bytes": NO_GAIN_STEP_BYTES,
     "rate_bps": 1e-3,
     "compute_s": 1e-9,
     "overlap_s": 1e-9,
@@ -160,7 +160,7 @@ class GroupRecord:
     def has_no_use_for_slots(self) -> bool:
         """Is true once a group has measured a step in which slots would speed nothing up."""
         seen = self.progress
-        return seen.step_bytes == _SMALLEST["step_bytes"] and seen.ring_bytes > seen.switch_bytes
+        return seen.step_bytes == NO_GAIN_STEP_BYTES and seen.ring_bytes > seen.switch_bytes
 
     @property
     def measured_step_s(self) -> float | None:

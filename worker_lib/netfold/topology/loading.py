@@ -49,10 +49,11 @@ def load_topology(shape_or_path: str | Path, folder: Path = Path()) -> Topology:
     document = parse_json_or_yaml(text, source)
     if is_slurm_yaml(document.data):
         return topology_from_slurm_yaml(document)
-    within = ["topology"] if is_p4app(document.data) else []
+    is_app = is_p4app(document.data)
+    within = ["topology"] if is_app else []
     for key, count in (("hosts", MAX_HOSTS), ("switches", MAX_SWITCHES), ("links", MAX_LINKS)):
         document.require_at_most(count, *within, key)
-    if within:
+    if is_app:
         return topology_from_p4app(document)
     if document.data is not None and not document.has_key(*_KEYS):
         raise other_form(source, "topology", _FORMS)

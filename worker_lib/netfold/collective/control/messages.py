@@ -15,6 +15,8 @@ from netfold.collective.wire import CELL_BYTES, MAX_CELLS
 
 MAX_JOB_CHARACTERS = 200
 MAX_MEMBERS = 4096
+# The `step_bytes` of a step that slots would not speed up, since 0 means that none is measured.
+NO_GAIN_STEP_BYTES = 1
 _COUNT = {"ge": 0, "lt": 2**63}
 _MEASURE = {"ge": 0, "le": 1e18}
 

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from netfold.collective.codec.operand import Operand
-from netfold.collective.control.messages import Progress
+from netfold.collective.control.messages import NO_GAIN_STEP_BYTES, Progress
 
 _RECENT_STEPS = 15
 
@@ -94,13 +94,12 @@ class StepMeter:
             recent = self._recent or [_Step()]
             size_bytes = sum(step.size_bytes for step in recent)
             allreduce_s = sum(step.allreduce_s for step in recent)
-            is_measured = bool(self._recent) and self._has_worked
+            least_bytes = NO_GAIN_STEP_BYTES if self._recent and self._has_worked else 0
             return Progress(
                 steps=self._steps,
                 into_step_s=max(0, now_s - self._step_began_s),
                 idle_s=0 if self._pending else max(0, now_s - self._used_s),
-                # No bytes at all would say that nothing has been measured.
-                step_bytes=max(size_bytes / len(recent), float(is_measured)),
+                step_bytes=max(size_bytes / len(recent), least_bytes),
                 # The median leaves out a step that saved a checkpoint.
                 compute_s=statistics.median(step.compute_s for step in recent),
                 rate_bps=8 * size_bytes / max(allreduce_s, 1e-9),
