@@ -80,8 +80,9 @@ def test_an_idle_job_is_measured_for_each_process():
 
 
 def test_recovery_is_timed_after_the_reallocations_that_were_asked_for():
-    figures = bench("recovery", "--reallocations", 10)
-    assert figures.pop("reallocations") >= 10
+    figures = bench("recovery", "--reallocations", 20)
+    assert figures.pop("reallocations") >= 20
+    assert figures.pop("new_groups") <= 10  # Each makes both jobs shrink.
     assert len(figures) == 6
     assert all(time_s > 0 for time_s in figures.values())
 

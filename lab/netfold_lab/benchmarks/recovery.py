@@ -20,11 +20,14 @@ from netfold_lab.load import SyntheticJob
 from netfold_lab.ranks import RankProcesses
 
 _SWITCH = "s1"
+# The default policy would take the jobs' slots away to measure each new group, and move none.
+_POLICY = {"name": "fair", "parameters": {"lend": False}}
 
 
 @dataclass(frozen=True)
 class RecoveryResult:
     reallocations: int
+    new_groups: int
     median_first_lease_s: float
     max_first_lease_s: float
     slots_freed_after_kill_s: float
@@ -44,6 +47,7 @@ def bench_recovery(reallocations: int) -> RecoveryResult:
         start_traced_job(cluster, hosts, folder / "survivor", endless) as survivor,
         start_traced_job(cluster, hosts, folder / "victim", endless) as victim,
     ):
+        cluster.request("PUT", "/v1/policy", _POLICY)
         for job in (survivor, victim):
             time_until_counter_rises(job, "switch_bytes")
         waits_s = [_time_first_lease(cluster, "new0")]
@@ -66,9 +70,8 @@ def bench_recovery(reallocations: int) -> RecoveryResult:
         cluster.restart_now(_SWITCH)
         return_s = time_until_counter_rises(survivor, "switch_bytes")
         survivor.check()
-    return RecoveryResult(
-        done, statistics.median(waits_s), max(waits_s), freed_s, freeze_s, crash_s, return_s
-    )
+    first_lease_s = statistics.median(waits_s), max(waits_s)
+    return RecoveryResult(done, len(waits_s), *first_lease_s, freed_s, freeze_s, crash_s, return_s)
 
 
 def _time_first_lease(cluster: Cluster, name: str) -> float:
