@@ -2,9 +2,10 @@ import json
 import os
 
 import pytest
+import transformers
 
 from netfold.errors import NetfoldError
-from netfold_lab.benchmarks import allreduce, rank_timer
+from netfold_lab.benchmarks import allreduce, rank_timer, testbed, train
 from netfold_lab.benchmarks.curves import CurvePoint
 from netfold_lab.fabrics.delay_line import missing_for_delay
 from netfold_lab.fabrics.namespace import missing_programs
@@ -56,6 +57,23 @@ def test_a_benchmark_whose_sums_are_wrong_gives_no_figure():
     )
     with pytest.raises(NetfoldError, match="lazy got a wrong sum"):
         allreduce.summarize("lazy 400", [timings])
+
+
+def test_ranks_that_cannot_reach_a_hub_train_a_model_from_it(monkeypatch):
+    config = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=8, vocab_size=256)
+    model = transformers.GPT2LMHeadModel(config)
+    # Only this process can download.
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", lambda _: model)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    results = train.bench_train(testbed.Testbed(workers=2), "lab/tiny", tokens=8, steps=1)
+    size_bytes = sum(parameter.nbytes for parameter in model.parameters())
+    assert [result.gradient_bytes for result in results] == [size_bytes] * 2
+
+
+def test_a_model_that_cannot_be_loaded_is_named(tmp_path):
+    result = run_netfold("bench", "train", "--model", tmp_path)
+    assert result.returncode == 2
+    assert f"netfold: {tmp_path}: Hugging Face says:" in result.stderr
 
 
 def test_the_codec_is_timed_beside_memcpy():

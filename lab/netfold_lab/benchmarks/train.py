@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from netfold.errors import NetfoldError
+from netfold.errors import InputError, NetfoldError
 from netfold_controller.processes import python_module
 from netfold_lab.benchmarks.testbed import Testbed
 from netfold_lab.ranks import RankProcesses
@@ -34,10 +34,11 @@ def bench_train(
 ) -> list[TrainResult]:
     """Times a Hugging Face model, or else a larger copy of the demo's transformer.
 
-    Raises NetfoldError if the two backends reach different losses.
+    Raises InputError for an unknown model, and NetfoldError if the backends' losses differ.
     """
     with testbed.running() as (cluster, hosts, folder):
-        plan = json.dumps({"name": model, "tokens": tokens, "steps": steps, "parallel": parallel})
+        name = model and _local_copy(model, folder / "model")
+        plan = json.dumps({"name": name, "tokens": tokens, "steps": steps, "parallel": parallel})
         with RankProcesses(
             cluster, python_module(__name__, plan, folder / "steps.json"), hosts, folder
         ) as ranks:
@@ -47,6 +48,17 @@ def bench_train(
     if not abs(ours - theirs) <= _MAX_LOSS_DRIFT * abs(theirs):
         raise NetfoldError(f"the loss is {ours} with netfold and {theirs} with gloo; no figure")
     return results
+
+
+def _local_copy(name: str, folder: Path) -> str:
+    """Saves a model for the ranks, which cannot reach its hub from an emulated host."""
+    try:
+        model = load_model(name, tokens=0)
+    except (OSError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{name}: Hugging Face says: {cause}") from error
+    model.save_pretrained(folder)
+    return str(folder)
 
 
 def load_model(name: str | None, tokens: int, width: int = 512, layers: int = 6) -> Any:
