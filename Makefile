@@ -26,17 +26,18 @@ bench-check: .venv/developing
 wheel-check: .venv/developing
 	$(BIN)/pytest tests/wheel
 
-# Runs the docs' commands, and the dashboard in a browser.
+# Runs the docs' commands, whole experiments, and the dashboard in a browser.
 user-check: .venv/developing
-	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/docs tests/controller/dashboard
+	$(BIN)/pytest --numprocesses 2 --dist loadfile \
+		tests/docs tests/lab/experiments tests/controller/dashboard
 
 # Checks the protocol's model with Spin, at a small size and with planted faults.
 model-check: .venv/developing
 	$(BIN)/pytest --numprocesses 2 tests/model
 
-# Runs each libFuzzer target briefly, and on every input that has ever failed it.
+# Runs each fuzzer briefly, and each libFuzzer target on every input that has ever failed it.
 fuzz-check: .venv/developing
-	$(BIN)/pytest --numprocesses 2 tests/fuzz/guided
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/fuzz
 
 lint: .venv/developing
 	$(BIN)/ruff check

@@ -29,7 +29,7 @@ def write_script(folder, name):
     """The page's command then starts a stand-in, which runs the page's script on each backend."""
     assert FILES[name].count('"netfold"') == 1
     (folder / f"page_{name}").write_text(FILES[name])
-    stand_in = f"from tests.torch.both_backends import run_on_both\nrun_on_both('page_{name}')\n"
+    stand_in = f"from tests.docs.both_backends import run_on_both\nrun_on_both('page_{name}')\n"
     (folder / name).write_text(stand_in)
 
 

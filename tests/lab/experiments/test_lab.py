@@ -116,7 +116,7 @@ def test_two_labs_run_at_once_and_each_keeps_its_results_and_leaves_nothing_behi
 
 @in_mininet
 def test_our_switches_work_in_a_users_own_mininet_script():
-    script = Path(__file__).parents[2] / "examples/mininet_script.py"
+    script = Path(__file__).parents[3] / "examples/mininet_script.py"
     output = subprocess.check_output([sys.executable, script], text=True)
     assert output.count("4.0 Stats(switch_bytes=400000, ring_bytes=0") == 4
 

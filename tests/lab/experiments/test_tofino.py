@@ -8,7 +8,7 @@ import pytest
 
 from netfold_controller.processes import spawn, stop
 from tests.harness.commands import netfold_command, run_netfold
-from tests.lab.test_lab import in_mininet
+from tests.lab.experiments.test_lab import in_mininet
 
 TRAINING = Path(__file__).with_name("twice_trained.py")
 FORGETFUL_RANK = """
